@@ -1,0 +1,22 @@
+"""A reproducible lab for small, fast object detectors."""
+
+from importlib import import_module
+from typing import Any
+
+from detlab.study.machine import quieten_libraries
+
+quieten_libraries()
+
+# Looked up on first use, so that commands which need no torch never import it.
+_PUBLIC = {
+    "load": "detlab.loading",
+    "register_block": "detlab.models.registry",
+    "register_model": "detlab.models.registry",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'detlab' has no attribute {name!r}")
+    return getattr(import_module(_PUBLIC[name]), name)

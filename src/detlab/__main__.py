@@ -1,0 +1,5 @@
+import sys
+
+from detlab.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Sources, formats and curation, ending in one dataset record."""

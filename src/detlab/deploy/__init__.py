@@ -1,0 +1,1 @@
+"""Export, runtimes, latency and prediction."""

@@ -1,0 +1,1 @@
+"""The registry, the papers' blocks, folding and the stored model."""

@@ -1,0 +1,1 @@
+"""What each DVC stage runs, and what it depends on."""

@@ -1,0 +1,1 @@
+"""The typed study, its presets and a lab's paths."""

@@ -1,0 +1,108 @@
+"""Where everything lies in a lab."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from detlab.errors import InputError
+from detlab.study import machine
+from detlab.study.data import NAMED_SOURCES, DataSettings
+from detlab.study.schema import Job, Teacher
+
+
+@dataclass(frozen=True)
+class Lab:
+    root: Path
+
+    @classmethod
+    def find(cls) -> "Lab":
+        """The lab that holds the working folder."""
+        here = Path.cwd()
+        for folder in (here, *here.parents):
+            if (folder / "dvc.yaml").is_file() and (folder / "params.yaml").is_file():
+                return cls(folder)
+        raise InputError(
+            f"{here} is not in a lab: it has no dvc.yaml and params.yaml. Make one with `detlab init DIR`."
+        )
+
+    @property
+    def home(self) -> Path:
+        """The lab that people work in. It differs from `root` in the temporary copies of `dvc exp run`."""
+        home = Path(os.environ.get("DVC_ROOT", self.root))
+        return home if self.root.is_relative_to(home) else self.root
+
+    @property
+    def params(self) -> Path:
+        return self.root / "params.yaml"
+
+    @property
+    def state(self) -> Path:
+        """This machine's databases and scratch files, known to neither git nor DVC."""
+        return self.home / ".detlab"
+
+    @property
+    def resume(self) -> Path:
+        return Path(machine.RESUME.get() or self.state / "resume").expanduser()
+
+    @property
+    def exclusions(self) -> Path:
+        """Images that a person has excluded from training; under git."""
+        return self.root / "excluded.txt"
+
+    @property
+    def fetched(self) -> Path:
+        return self.root / "data/fetched"
+
+    @property
+    def curated(self) -> Path:
+        return self.root / "data/curated"
+
+    @property
+    def record(self) -> Path:
+        """The dataset record that every stage after `curate` reads."""
+        return self.curated / "record.npz"
+
+    def images(self, data: DataSettings) -> Path:
+        """The folder on this machine that the record's file names start from."""
+        if data.source == "demo":
+            return self.fetched / "scenes"
+        if data.source in NAMED_SOURCES:
+            return machine.cache_folder() / "datasets" / data.source
+        return self.home / Path(machine.DATA.get() or data.source).expanduser()
+
+    @property
+    def inputs(self) -> Path:
+        return self.root / "runs/inputs"
+
+    @property
+    def lessons(self) -> Path:
+        return self.root / "runs/lessons"
+
+    @property
+    def teachers(self) -> Path:
+        return self.root / "runs/teachers"
+
+    @property
+    def models(self) -> Path:
+        return self.root / "runs/models"
+
+    def model(self, job: Job) -> Path:
+        """The stored model that a job makes."""
+        return self.teachers / job.name if isinstance(job.run, Teacher) else self.models / job.label
+
+    @property
+    def scores(self) -> Path:
+        return self.root / "runs/scores"
+
+    @property
+    def exports(self) -> Path:
+        return self.root / "runs/exports"
+
+    @property
+    def benchmarks(self) -> Path:
+        """Holds one folder for each target."""
+        return self.root / "runs/benchmarks"
+
+    @property
+    def reports(self) -> Path:
+        return self.root / "reports"

@@ -1,0 +1,136 @@
+"""The study: everything that `params.yaml` may say."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from detlab.errors import nearest
+from detlab.study.base import Name, Section
+from detlab.study.data import DataSettings
+from detlab.study.distill import DistillSettings
+from detlab.study.evaluate import EvaluateSettings
+from detlab.study.model import ModelSettings
+from detlab.study.registry import RegistrySettings
+from detlab.study.tables import Paper, Table
+from detlab.study.targets import Target
+from detlab.study.train import TrainSettings
+
+Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
+RUN_SECTIONS = ("teachers", "runs", "students")
+
+
+class Run(ModelSettings):
+    train: TrainSettings = Field(default_factory=TrainSettings, description="Overrides of the study's `train`")
+    weights: str | None = Field(
+        None, description="Start from a `.pt` checkpoint, a stored model, or Ultralytics' published weights by name"
+    )
+
+    @property
+    def architecture(self) -> ModelSettings:
+        return ModelSettings(**self.model_dump(include=set(ModelSettings.model_fields), exclude_defaults=True))
+
+
+class Teacher(Run):
+    seed: Seed = Field(0, description="A teacher is trained once, at this seed")
+
+
+class Student(Run):
+    teacher: Name = Field(description="One of the study's `teachers`")
+    distill: DistillSettings = Field(default_factory=DistillSettings, description="How the teacher is imitated")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One training: a run at a seed."""
+
+    name: str
+    seed: int
+    run: Run
+
+    @property
+    def teacher(self) -> str | None:
+        return self.run.teacher if isinstance(self.run, Student) else None
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}-{self.seed}"
+
+    @property
+    def stage(self) -> str:
+        if isinstance(self.run, Teacher):
+            return f"teacher@{self.name}"
+        return f"{'distill' if self.teacher else 'train'}@{self.label}"
+
+
+class Study(Section):
+    format: Literal[1] = Field(1, description="The version of this file's format")
+    name: Name = Field("study", description="Names the report and the MLflow experiment")
+    data: DataSettings = Field(default_factory=DataSettings, description="Where the images come from")
+    train: TrainSettings = Field(default_factory=TrainSettings, description="The recipe that every run inherits")
+    evaluate: EvaluateSettings = Field(default_factory=EvaluateSettings, description="How every model is scored")
+    seeds: list[Seed] = Field(min_length=1, description="Each run and student is trained once for each")
+    teachers: dict[Name, Teacher] = Field(description="Models that students learn from")
+    runs: dict[Name, Run] = Field(description="Models trained on their own")
+    students: dict[Name, Student] = Field(description="Models trained under a teacher")
+    tables: dict[Name, Table] = Field({}, description="Comparisons for the report")
+    paper: Paper | None = Field(None, description="The paper that the report audits")
+    exports: list[Name] = Field([], description="Runs to export and time, at the first seed")
+    targets: dict[Name, Target] = Field(description="What each export is built for and timed on")
+    registry: RegistrySettings = Field(default_factory=RegistrySettings, description="What is put up for review")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _inherit_recipe(cls, study: Any) -> Any:
+        if not isinstance(study, dict) or not isinstance(recipe := study.get("train", {}), dict):
+            return study
+
+        def inherit(run: Any) -> Any:
+            if isinstance(run, dict) and isinstance(own := run.get("train", {}), dict):
+                return {**run, "train": recipe | own}
+            return run
+
+        sections = (key for key in RUN_SECTIONS if isinstance(study.get(key), dict))
+        return study | {key: {name: inherit(run) for name, run in study[key].items()} for key in sections}
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        if problems := list(self._wrong_names()):
+            raise ValueError("\n".join(problems))
+        return self
+
+    def _wrong_names(self) -> Iterator[str]:
+        if len(set(self.seeds)) < len(self.seeds):
+            yield "seeds: a seed is listed twice. List each once."
+        homes: dict[str, str] = {}
+        for section in RUN_SECTIONS:
+            for name in getattr(self, section):
+                if homes.setdefault(name, section) != section:
+                    yield f"{section}.{name}: this name is also under '{homes[name]}'. Rename one of them."
+        for name, student in self.students.items():
+            if student.teacher not in self.teachers:
+                hint = nearest(student.teacher, self.teachers)
+                yield f"students.{name}.teacher: there is no teacher '{student.teacher}'. {hint}"
+        uses = {f"tables.{name}": table.members for name, table in self.tables.items()}
+        for place, names in (uses | {"exports": self.exports, "evaluate.test": self.evaluate.test}).items():
+            for name in names:
+                if name not in homes:
+                    yield f"{place}: there is no run '{name}'. {nearest(name, homes)}"
+
+    @property
+    def all_runs(self) -> dict[str, Run]:
+        return {**self.teachers, **self.runs, **self.students}
+
+    def jobs_of(self, name: str) -> list[Job]:
+        run = self.all_runs[name]
+        return [Job(name, seed, run) for seed in ([run.seed] if isinstance(run, Teacher) else self.seeds)]
+
+    @property
+    def jobs(self) -> list[Job]:
+        """Every training, teachers first."""
+        return [job for name in self.all_runs for job in self.jobs_of(name)]
+
+    @property
+    def exported_jobs(self) -> list[Job]:
+        return [self.jobs_of(name)[0] for name in dict.fromkeys(self.exports)]

@@ -1,0 +1,48 @@
+"""The training recipe. Defaults are Ultralytics' own for SGD."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from detlab.study.base import Section
+
+
+class TrainSettings(Section):
+    epochs: int = Field(100, ge=1, description="Passes over the training images")
+    image_size: int = Field(640, ge=64, le=4096, multiple_of=32, description="The longer side of an image, in pixels")
+    crop: int | None = Field(
+        None, ge=64, multiple_of=32, description="Train on windows of this size; objects keep their size"
+    )
+    batch: int = Field(16, ge=1, description="Images in a batch, over all GPUs")
+    micro_batch: int | None = Field(
+        None, ge=1, description="Images that pass through the model at once, to fit a batch on a small card"
+    )
+    nominal_batch: int = Field(64, ge=1, description="Gradients accumulate over this many images before a step")
+    optimizer: Literal["sgd", "adamw"] = Field("sgd", description="SGD with Nesterov momentum, or AdamW")
+    lr: float = Field(0.01, gt=0, description="The learning rate after warm-up")
+    final_lr: float = Field(0.01, ge=0, le=1, description="The last learning rate, as a share of `lr`")
+    schedule: Literal["linear", "cosine"] = Field("linear", description="How the learning rate falls")
+    momentum: float = Field(0.937, gt=0, lt=1, description="SGD's momentum, or AdamW's first beta")
+    weight_decay: float = Field(0.0005, ge=0, description="On weights only, at the nominal batch")
+    warmup_epochs: float = Field(3.0, ge=0, description="Epochs over which the rate and momentum rise")
+    warmup_momentum: float = Field(0.8, ge=0, lt=1, description="SGD's momentum at the first step")
+    warmup_bias_lr: float = Field(0.1, ge=0, description="SGD's rate for biases at the first step")
+    box: float = Field(7.5, ge=0, description="The weight of the box loss")
+    cls: float = Field(0.5, ge=0, description="The weight of the class loss")
+    dfl: float = Field(1.5, ge=0, description="The weight of the distribution focal loss")
+    mosaic: float = Field(1.0, ge=0, le=1, description="The chance that a sample is four images")
+    close_mosaic: int = Field(10, ge=0, description="The last epochs, which have no mosaic or mixup")
+    mixup: float = Field(0.0, ge=0, le=1, description="The chance that a sample is blended with another")
+    scale: float = Field(0.5, ge=0, lt=1, description="Zoom by up to this share, in or out")
+    translate: float = Field(0.1, ge=0, le=1, description="Shift by up to this share of the image")
+    flip: float = Field(0.5, ge=0, le=1, description="The chance of a left-right flip")
+    flip_vertical: float = Field(0.0, ge=0, le=1, description="The chance of an upside-down flip")
+    hue: float = Field(0.015, ge=0, le=1, description="Turn the hue by up to this share of the circle")
+    saturation: float = Field(0.7, ge=0, le=1, description="Scale the saturation by up to this share")
+    brightness: float = Field(0.4, ge=0, le=1, description="Scale the brightness by up to this share")
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
+        "auto", description="`auto` takes the fastest that the device has; the choice is printed and stored"
+    )
+    compile: bool | None = Field(None, description="Use `torch.compile`; by default where the run is long enough")
+    deterministic: bool = Field(False, description="Make GPU training repeatable, as CPU training always is")
+    validate_every: int = Field(10, ge=0, description="Epochs between scores on the training curve; 0 for none")
