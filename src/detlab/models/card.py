@@ -13,7 +13,7 @@ FORMAT = 1
 CARD = "model.json"
 WEIGHTS = "model.safetensors"
 HISTORY = "history.json"
-"""A list with one flat row for each epoch: `epoch`, `lr`, `seconds`, `loss/TERM`, and `val/AP`, `val/AP50` if scored."""
+"""One flat row for each epoch: `epoch`, `lr`, `seconds`, `loss/TERM`, and `val/AP`, `val/AP50` if scored."""
 GRADIENTS = "gradients.json"
 """The norm of the gradient in each layer, input first, at the last step."""
 FIRST_BATCH = "first-batch.jpg"
