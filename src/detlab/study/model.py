@@ -1,11 +1,131 @@
 """The settings that make an architecture and its box loss."""
 
-from pydantic import Field
+import re
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from detlab.study.base import Section
 
+BoxLoss = Literal["ciou", "inner-ciou", "shape-iou-dot", "shape-nwd", "shape-nwd-printed"]
+Operator = Literal["dso", "mean", "max"]
+
+DOS = "yolo-dos"
+DOS_BASELINE = "yolo-dos-baseline"
+TORCHVISION = ("faster-rcnn", "retinanet")
+
+# A setting means something only while its switch is on.
+_SWITCHES = {
+    "dsg": ("dsg_operator",),
+    "msg": ("msg_operator", "msg_groups", "msg_alpha", "msg_beta", "msg_rescale"),
+    "msnfca": ("msnfca_branches", "msnfca_placement", "dcam"),
+    "psienet": ("fusion", "levels"),
+    "laed": ("laed_groups",),
+}
+_LOSS_SETTINGS = {
+    "nwd_constant": ("shape-nwd", "shape-nwd-printed", "shape-iou-dot"),
+    "inner_ratio": ("inner-ciou",),
+}
+
 
 class ModelSettings(Section):
-    model: str = Field(description="A registered name, an Ultralytics model YAML, or a checkpoint")
-    loss: str | None = Field(None, description="The box loss; by default the model's own")
+    model: str = Field(
+        min_length=1, description="A registered name, an Ultralytics model YAML, or a checkpoint (teachers only)"
+    )
     plugin: str | None = Field(None, description="A Python file in the lab that registers blocks or models")
+    options: dict[str, JsonValue] = Field({}, description="Keyword arguments for the plugin's model or blocks")
+
+    dsg: bool | None = Field(None, description="Gate each CSP block's channels (DSG); on in `yolo-ds-*`")
+    dsg_operator: Operator = Field("dso", description="The statistic that DSG reads")
+    msg: bool | None = Field(None, description="Gate each CSP block's paths by depth (MSG); on in `yolo-ds-*`")
+    msg_operator: Operator = Field("dso", description="The statistic that MSG reads")
+    msg_groups: Literal[2, 3, 4, "paths"] = Field(3, description="MSG's groups of paths; `paths` is one for each")
+    msg_alpha: float = Field(1.9, gt=0, description="α, the range of MSG's temperature")
+    msg_beta: float = Field(0.1, ge=0, description="β, MSG's lowest temperature")
+    msg_rescale: bool = Field(True, description="Multiply MSG's weights by the number of groups, so that they average 1")
+
+    msnfca: bool | None = Field(None, description="Ghost-MSNFCA in the GhostNetV3 backbone; on in `yolo-dos`")
+    msnfca_branches: Literal[3, 4, 5] = Field(4, description="MSNFE's branches, of kernel 3, 5, 7, 9 and 11")
+    msnfca_placement: Literal["maps", "bottlenecks"] = Field(
+        "maps", description="One module at each of the four backbone maps, or one after every Ghost bottleneck"
+    )
+    dcam: Literal["sam", "fam", "cascade", "parallel"] = Field(
+        "parallel", description="DCAM's attention: spatial, frequency, one after the other, or both side by side"
+    )
+    psienet: bool | None = Field(None, description="DFC-PSIENet in place of YOLO11's neck; on in `yolo-dos`")
+    fusion: Literal["gated", "product", "sum"] = Field(
+        "gated", description="How PSIENet joins levels: sigmoid gates, the paper's plain product, or a sum"
+    )
+    levels: list[Literal[4, 8, 16, 32]] = Field(
+        [4, 16, 32], min_length=1, description="The strides at which DFC-PSIENet detects"
+    )
+    laed: bool | None = Field(None, description="The LAED head; on in `yolo-dos`")
+    laed_groups: int = Field(16, ge=1, description="Groups in LAED's class convolutions")
+
+    loss: BoxLoss | None = Field(None, description="The box loss; `shape-nwd` in `yolo-dos`, elsewhere `ciou`")
+    nwd_constant: Annotated[float, Field(gt=0)] | None = Field(
+        None,
+        description="The distance scale of Shape-NWD and dot distance, in input pixels: 12.8, or 300 as printed. "
+        "The training set's mean object size is the usual alternative",
+    )
+    inner_ratio: float = Field(0.7, gt=0, le=2, description="The size of Inner-CIoU's auxiliary boxes")
+
+    @field_validator("levels")
+    @classmethod
+    def _finest_first(cls, levels: list[int]) -> list[int]:
+        if len(set(levels)) < len(levels):
+            raise ValueError("a stride is listed twice. List each once.")
+        return sorted(levels)
+
+    @model_validator(mode="after")
+    def _refuse_settings_without_effect(self) -> Self:
+        changed = self.changed
+        if self.is_checkpoint and (keys := [key for key in changed if key != "plugin"]):
+            raise ValueError(
+                f"'{keys[0]}' cannot change a checkpoint. Name an architecture in `model`, and this file in `weights`."
+            )
+        if self.model in TORCHVISION and (keys := [key for key in changed if key != "plugin"]):
+            raise ValueError(f"{self.model} has no setting '{keys[0]}'. Remove it, or use a YOLO model.")
+        if self.options and not self.plugin:
+            raise ValueError("'options' are for a plugin's model or blocks. Name its file in `plugin`.")
+        for switch in ("msnfca", "psienet"):
+            if self.is_on(switch) and self.model not in (DOS, DOS_BASELINE):
+                raise ValueError(f"{self.model} has no switch '{switch}'. It belongs to {DOS} and {DOS_BASELINE}.")
+        for switch, keys_of_switch in _SWITCHES.items():
+            if not self.is_on(switch) and (keys := [key for key in keys_of_switch if key in changed]):
+                raise ValueError(f"'{keys[0]}' has no effect while '{switch}' is off. Remove it, or set {switch}: true.")
+        for key, losses in _LOSS_SETTINGS.items():
+            if key in changed and self.box_loss not in losses:
+                raise ValueError(f"'{key}' has no effect on the loss {self.box_loss}. It is for {', '.join(losses)}.")
+        return self
+
+    @property
+    def changed(self) -> dict[str, Any]:
+        """The architecture's and the loss's settings that differ from their defaults."""
+        return self.model_dump(include=set(ModelSettings.model_fields) - {"model"}, exclude_defaults=True)
+
+    def is_on(self, switch: str) -> bool:
+        """A switch as set, or else as the named model has it."""
+        if (value := getattr(self, switch)) is not None:
+            return bool(value)
+        if switch in ("dsg", "msg"):
+            return re.fullmatch("yolo-ds-[nsmlx]", self.model) is not None
+        return self.model == DOS
+
+    @property
+    def box_loss(self) -> str:
+        return self.loss or ("shape-nwd" if self.model == DOS else "ciou")
+
+    @property
+    def is_checkpoint(self) -> bool:
+        return PurePath(self.model).suffix.lower() == ".pt"
+
+    @property
+    def is_yaml(self) -> bool:
+        return PurePath(self.model).suffix.lower() in (".yaml", ".yml")
+
+    @property
+    def files(self) -> list[str]:
+        """The user's files that the architecture is read from."""
+        return [self.model] * (self.is_checkpoint or self.is_yaml) + ([self.plugin] if self.plugin else [])
