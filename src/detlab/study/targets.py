@@ -1,13 +1,77 @@
 """The study's `targets` section."""
 
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from detlab.study.base import Section
 
+Runtime = Literal["onnxruntime", "openvino", "tensorrt", "torch"]
+Precision = Literal["fp32", "fp16", "int8"]
+Side = Annotated[int, Field(ge=32, le=8192, multiple_of=32)]
+
+TOLERANCES = {"fp32": 0.1, "fp16": 0.3, "int8": 1.5}
+_NOT_BUILT = {("openvino", "fp16"), ("torch", "int8")}
+
+
+class InputSize(Section):
+    width: Side = Field(description="In pixels, a multiple of 32")
+    height: Side = Field(description="In pixels, a multiple of 32")
+
+
+class Timing(Section):
+    batches: list[Annotated[int, Field(ge=1)]] = Field([], description="Batch sizes to time as well as 1")
+    runs: int = Field(100, ge=1, description="Timed passes of the network, and as many from image to boxes")
+    warmup: int = Field(10, ge=1, description="Passes that come first and are not timed")
+    pause_ms: float | None = Field(
+        None, ge=0, description="Rest between passes, against throttling; by default 200 on a GPU and 0 on a CPU"
+    )
+    threads: int | None = Field(None, ge=1, description="CPU threads; by default every core that the stage may use")
+    confidence: float = Field(0.25, ge=0, lt=1, description="The lowest confidence kept from image to boxes")
+
 
 class Target(Section):
-    runtime: Literal["onnxruntime", "openvino", "tensorrt", "torch"] = Field(description="What runs the export")
-    precision: Literal["fp32", "fp16", "int8"] = Field("fp32", description="The precision to build")
-    device: str | None = Field(None, description="The hardware that it must be measured on, such as `Tesla T4`")
+    runtime: Runtime = Field(description="What runs the export")
+    precision: Precision = Field("fp32", description="The precision to build")
+    device: str | None = Field(
+        None,
+        pattern=r"\w",
+        description="`cpu`, `cuda` (any NVIDIA GPU), or the hardware that it must be measured on, such as `Tesla T4`; "
+        "by default `cuda` for TensorRT, else `cpu`",
+    )
+    input: InputSize | None = Field(None, description="A rectangular input; by default the square that was trained on")
+    max_batch: int = Field(1, ge=1, description="The export takes every batch size from 1 to this")
+    nms: bool = Field(False, description="Put NMS into the graph, with the thresholds under `evaluate`")
+    tolerance: float | None = Field(
+        None, ge=0, description="The AP that it may lose; by default 0.1 in FP32, 0.3 in FP16 and 1.5 in INT8"
+    )
+    calibration_images: int = Field(300, ge=1, description="How many training images calibrate INT8")
+    timing: Timing = Field(default_factory=Timing, description="How latency is measured")
+
+    @model_validator(mode="after")
+    def _check_combination(self) -> Self:
+        if (self.runtime, self.precision) in _NOT_BUILT:
+            raise ValueError(f"{self.runtime} is not built in {self.precision}. Choose another precision or runtime.")
+        if self.device and self.device.startswith("cuda:"):
+            raise ValueError("a card's number belongs to a machine. Write `device: cuda` and set DETLAB_DEVICE there.")
+        if (self.runtime, self.device) in {("tensorrt", "cpu"), ("openvino", "cuda")}:
+            raise ValueError(f"{self.runtime} does not run on {self.device}. Remove `device`, or change the runtime.")
+        if self.runtime == "torch" and self.nms:
+            raise ValueError("torch runs the stored model, which has no graph to put NMS into. Remove `nms`.")
+        if (largest := max(self.timing.batches, default=1)) > self.max_batch:
+            raise ValueError(f"timing.batches holds {largest}, more than the export takes. Set `max_batch: {largest}`.")
+        return self
+
+    @property
+    def hardware(self) -> str:
+        """`device`, with its default applied."""
+        return self.device or ("cuda" if self.runtime == "tensorrt" else "cpu")
+
+    @property
+    def travels(self) -> bool:
+        """Whether it may have to be measured on another machine."""
+        return self.hardware != "cpu"
+
+    @property
+    def allowed_loss(self) -> float:
+        return TOLERANCES[self.precision] if self.tolerance is None else self.tolerance
