@@ -1,0 +1,66 @@
+"""What curation found and did. The report draws the data card from this and the record."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+from detlab.errors import InputError
+from detlab.files import read_json, write_json
+
+FORMAT = 1
+Action = Literal["dropped", "clipped", "reported"]
+
+
+class Counts(BaseModel):
+    images: int
+    boxes: int
+    """Objects to find."""
+    ignored_regions: int
+    """With COCO's crowds."""
+    others: int
+    """VisDrone's rows that count for nothing."""
+
+
+class Finding(BaseModel):
+    kind: str
+    """Such as `empty-box`; also its tag and saved view in `detlab browse`."""
+    title: str
+    """Such as "Boxes with no area"."""
+    split: str | None
+    action: Action
+    count: int
+    unit: Literal["boxes", "images", "files"]
+    examples: list[str]
+    """The first few cases, a sentence each."""
+    images: list[str]
+    """Every image concerned."""
+
+
+class Picture(BaseModel):
+    file: str
+    """A JPEG with the boxes drawn, from the card's folder."""
+    caption: str
+
+
+class DataCard(BaseModel):
+    version: int = FORMAT
+    format: str
+    read_counts: dict[str, Counts]
+    """For each split, as the source has it."""
+    kept_counts: dict[str, Counts]
+    """For each split, as the record has it."""
+    notes: list[str]
+    """Sentences on how the splits were chosen."""
+    findings: list[Finding]
+    pictures: list[Picture]
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / "card.json", self.model_dump())
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        card = read_json(folder / "card.json")
+        if card["version"] > FORMAT:
+            raise InputError(f"{folder / 'card.json'} was written by a newer detlab. Upgrade detlab.")
+        return cls.model_validate(card)

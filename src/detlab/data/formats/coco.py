@@ -1,0 +1,231 @@
+"""COCO JSON: the official layout, and those that Roboflow, CVAT and Label Studio export."""
+
+import codecs
+import mmap
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Annotated, TypeVar
+
+import msgspec
+import numpy as np
+
+from detlab.data import limits
+from detlab.data.formats.sheet import Entry, Folder, Sheet
+from detlab.data.naming import comparable, split_of
+
+# The official archive has these beside its boxes, over the same images.
+_OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
+_NOT_JSON = re.compile(rb'("(?:[^"\\]|\\.)*")|(NaN|-?Infinity)')
+Side = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: int | str
+    file_name: str | None = None
+    width: Side | None = None
+    height: Side | None = None
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: int | str
+    category_id: int
+    bbox: tuple[float, float, float, float]
+    area: float | None = None
+    iscrowd: bool | None = None
+
+
+class _Category(msgspec.Struct):
+    id: int
+    name: str | int
+    supercategory: object = None
+
+
+class _Document(msgspec.Struct):
+    """Items are decoded one by one, so that a wrong one does not hide the rest."""
+
+    images: list[msgspec.Raw]
+    annotations: list[msgspec.Raw]
+    categories: list[msgspec.Raw]
+
+
+Item = TypeVar("Item")
+
+
+def _label_files(folder: Folder) -> list[str]:
+    found = []
+    for file in folder.files:
+        path = folder.root / file
+        if not file.lower().endswith(".json") or not path.is_file() or not path.stat().st_size:
+            continue
+        with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            if content.find(b'"images"') >= 0 or content.find(b'"annotations"') >= 0:
+                found.append(file)
+            # A damaged file must be reported, or its split would vanish.
+            elif re.search(r"instances|annotations", posixpath.basename(file)):
+                found.append(file)
+    return [file for file in found if not posixpath.basename(file).startswith(_OTHER_TASKS)] or found
+
+
+def matches(folder: Folder) -> bool:
+    return bool(_label_files(folder))
+
+
+def read(folder: Folder) -> Sheet:
+    reader = _Reader(folder, has_images=True)
+    for file, split in folder.sort_into_splits(_label_files(folder)).items():
+        reader.add(file, split)
+    return reader.sheet()
+
+
+def read_alone(folder: Folder, file: str, split: str) -> Sheet:
+    """One file, taking its word for the images."""
+    reader = _Reader(folder, has_images=False)
+    reader.add(file, split)
+    return reader.sheet()
+
+
+@dataclass
+class _Reader:
+    folder: Folder
+    has_images: bool
+    categories: dict[int, _Category] = field(default_factory=dict)
+    entries: list[Entry] = field(default_factory=list)
+    annotations: list[_Annotation] = field(default_factory=list)
+    owners: list[int] = field(default_factory=list)
+    lines: list[int] = field(default_factory=list)
+
+    def add(self, file: str, split: str) -> None:
+        content = (self.folder.root / file).read_bytes().removeprefix(codecs.BOM_UTF8)
+        if b"NaN" in content or b"Infinity" in content:
+            # Python writes these although JSON has no such words. Quoted, they reach the check on each box.
+            content = _NOT_JSON.sub(lambda found: found[1] or b'"%s"' % found[2], content)
+        try:
+            document = msgspec.json.decode(content, type=_Document)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            byte = re.search(r"\(byte (\d+)\)", str(error))
+            line = content.count(b"\n", 0, int(byte[1])) + 1 if byte else None
+            self.folder.report(file, line, f"this is not COCO's JSON, in UTF-8: {error}.")
+            return
+        known = set()
+        for _, line, category in self._items(file, content, "categories", document.categories, _Category):
+            known.add(category.id)
+            self._add_category(file, line, category)
+        owners = self._add_images(file, split, self._items(file, content, "images", document.images, _Image))
+        for index, line, box in self._items(file, content, "annotations", document.annotations, _Annotation):
+            owner = owners.get(str(box.image_id), -1)
+            if owner is None:
+                continue
+            if owner < 0:
+                fault = f"no image has the id {box.image_id!r}. Add it to `images` or remove the box."
+            elif box.category_id not in known:
+                fault = f"unknown category {box.category_id}. Add it to `categories` or remove the box."
+            elif not sum(map(abs, box.bbox)) + abs(box.area or 0) ** 0.5 <= limits.COORDINATE:
+                fault = "a value is NaN, infinite or absurdly large. Correct or remove the box."
+            else:
+                self.annotations.append(box)
+                self.owners.append(owner)
+                self.lines.append(line)
+                continue
+            entry = self.entries[owner] if owner >= 0 else Entry(split, str(box.image_id), "", (0, 0), file)
+            self.folder.report(file, line, f"annotations[{index}]: {fault}", entry)
+
+    def _items(
+        self, file: str, content: bytes, key: str, raws: list[msgspec.Raw], kind: type[Item]
+    ) -> Iterator[tuple[int, int, Item]]:
+        """Each sound item, with its index and line."""
+        decode = msgspec.json.Decoder(kind, strict=False).decode
+        has_lines = content.find(b"\n", 0, -1) >= 0
+        line, start, end = 1, 0, max(0, content.find(b'"%s"' % key.encode()))
+        for index, raw in enumerate(raws):
+            if has_lines and (found := content.find(raw, end)) >= 0:
+                line += content.count(b"\n", start, found)
+                start, end = found, found + len(raw)
+            try:
+                yield index, line, decode(raw)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                self.folder.report(file, line, f"{key}[{index}]: {error}.")
+
+    def _add_category(self, file: str, line: int, category: _Category) -> None:
+        if (first := self.categories.setdefault(category.id, category)).name != category.name:
+            message = f"category {category.id} is '{category.name}' here but '{first.name}' elsewhere."
+            self.folder.report(file, line, f"{message} Give each class one id in every file.")
+
+    def _add_images(self, file: str, split: str, images: Iterator[tuple[int, int, _Image]]) -> dict[str, int | None]:
+        """Where each image id is among the entries; None for an image that has been reported."""
+        owners: dict[str, int | None] = {}
+        has_own_folder = any(split_of(posixpath.dirname(image)) == split for image in self.folder.images)
+        for index, line, image in images:
+            if str(image.id) in owners:
+                self.folder.report(file, line, f"images[{index}]: the id {image.id!r} is used twice.")
+                continue
+            owners[str(image.id)] = None
+            name, stated = image.file_name or str(image.id), (image.width or 0, image.height or 0)
+            entry, fault = Entry(split, name, image.id, stated, file), None
+            if self.has_images:
+                paths = self._locate(name, file, split, has_own_folder)
+                if not paths:
+                    fault = f"{name} is not in the folder. Restore the image or remove its entry."
+                elif len(paths) > 1:
+                    fault = f"{name} could be {paths[0]} or {paths[1]}. Put its folder in `file_name`."
+                elif not (size := self.folder.size(paths[0], split)):
+                    continue
+                else:
+                    entry = Entry(split, paths[0], image.id, size, file)
+                    fault = _size_fault(entry, stated)
+            if fault:
+                self.folder.report(file, line, f"images[{index}]: {fault}", entry)
+            else:
+                owners[str(image.id)] = len(self.entries)
+                self.entries.append(entry)
+        return owners
+
+    def _locate(self, name: str, file: str, split: str, has_own_folder: bool) -> list[str]:
+        """Splits often reuse names, so an image is taken from another split's folder only where `name` says so."""
+        paths = self.folder.images_named(name)
+        if has_own_folder and split_of(posixpath.dirname(name.replace("\\", "/"))) is None:
+            paths = [path for path in paths if split_of(posixpath.dirname(path)) in (split, None)]
+        if len(paths) < 2:
+            return paths
+
+        def nearness(path: str) -> tuple[bool, int, bool]:
+            shared = len(posixpath.commonpath([path, file]))
+            beside = comparable(path) == comparable(posixpath.join(posixpath.dirname(file), name))
+            return beside, shared, split_of(posixpath.dirname(path)) == split
+
+        best = max(map(nearness, paths))
+        return [path for path in paths if nearness(path) == best]
+
+    def sheet(self) -> Sheet:
+        used = {box.category_id for box in self.annotations}
+        parents = {str(category.supercategory) for category in self.categories.values()}
+        # Roboflow lists the project itself as a category, above the real ones.
+        names = {
+            key: str(category.name)
+            for key, category in sorted(self.categories.items())
+            if key in used or category.supercategory != "none" or category.name not in parents
+        }
+        label_of = {key: label for label, key in enumerate(names)}
+        boxes = np.array([box.bbox for box in self.annotations], np.float64).reshape(-1, 4)
+        areas = np.array([box.area for box in self.annotations], np.float64)
+        return Sheet(
+            classes=list(names.values()),
+            class_ids=list(names),
+            entries=self.entries,
+            owners=np.array(self.owners, np.int64),
+            lines=np.array(self.lines, np.int64),
+            boxes=boxes,
+            labels=np.array([label_of[box.category_id] for box in self.annotations], np.int64),
+            ignored=np.array([bool(box.iscrowd) for box in self.annotations], np.bool_),
+            areas=np.where(np.isnan(areas), boxes[:, 2] * boxes[:, 3], areas),
+        )
+
+
+def _size_fault(entry: Entry, stated: tuple[int, int]) -> str | None:
+    if all(side in (0, real) for side, real in zip(stated, entry.size, strict=True)):
+        return None
+    cure = "Label the image as it is now, or restore the one that was labelled."
+    if stated == entry.size[::-1]:
+        cure = "If it was labelled without its EXIF rotation, remove that tag; else correct `width` and `height`."
+    return f"{entry.file} is {entry.size[0]}×{entry.size[1]}, but is labelled as {stated[0]}×{stated[1]}. {cure}"

@@ -1,0 +1,60 @@
+"""VisDrone: for each split, a folder with `images/` and `annotations/`."""
+
+import posixpath
+
+import numpy as np
+
+from detlab.data.formats.rows import Rows, pair, report_strays
+from detlab.data.formats.sheet import Folder, Sheet
+from detlab.data.naming import comparable, stem
+from detlab.data.record import ANY_CLASS, NO_CLASS
+
+CLASSES = ["pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle", "awning-tricycle", "bus", "motor"]
+IGNORED_REGION, OTHERS = 0, 11
+COLUMNS = ("left", "top", "width", "height", "score", "category", "truncation", "occlusion")
+
+
+def _annotation_folders(folder: Folder) -> dict[str, str]:
+    """Each split's folder, and the folder of its annotations."""
+    parents = sorted({posixpath.dirname(file) for file in folder.texts.values()})
+    return {posixpath.dirname(path): path for path in parents if posixpath.basename(path).lower() == "annotations"}
+
+
+def matches(folder: Folder) -> bool:
+    return bool(_annotation_folders(folder))
+
+
+def read(folder: Folder) -> Sheet:
+    annotations = _annotation_folders(folder)
+    splits = folder.sort_into_splits(list(annotations))
+    homes = {}
+    for image in folder.images:
+        home, name = posixpath.split(posixpath.dirname(image))
+        if home in splits and name.lower() == "images":
+            homes[image] = home
+    labels = {
+        image: folder.texts.get(comparable(f"{annotations[home]}/{stem(image)}")) for image, home in homes.items()
+    }
+    entries = pair(folder, ((splits[home], image) for image, home in homes.items()), labels.get)
+    report_strays(folder, {annotations[home]: split for home, split in splits.items()}, set(labels.values()))
+
+    rows = Rows.read(folder, entries)
+    rows = rows.without(
+        rows.widths != len(COLUMNS),
+        lambda row: f"the row has {len(row)} values, where VisDrone has {len(COLUMNS)}: {','.join(COLUMNS)}.",
+    )
+    rows = rows.without(
+        ~np.isin(rows.column(5), np.arange(OTHERS + 1)),
+        lambda row: f"unknown category {row[5]:g}. VisDrone's are {IGNORED_REGION} to {OTHERS}.",
+    )
+    rows = rows.without(
+        ~np.isin(rows.column(4), (0, 1)),
+        lambda row: f"the score is {row[4]:g}, as in a detector's results. In the truth it is 0 or 1.",
+    )
+    boxes = np.stack([rows.column(index) for index in range(4)], axis=1)
+    category = rows.column(5).astype(np.int64)
+    label = np.select(
+        [category == IGNORED_REGION, (category == OTHERS) | (rows.column(4) == 0)], [ANY_CLASS, NO_CLASS], category - 1
+    )
+    ids = list(range(1, len(CLASSES) + 1))
+    return Sheet(CLASSES, ids, entries, rows.owners, rows.lines, boxes, label, label < 0, boxes[:, 2] * boxes[:, 3])
