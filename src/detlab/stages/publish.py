@@ -1,0 +1,75 @@
+"""Brings MLflow into line with the lab's files, and puts the study's best model up for review."""
+
+import sys
+from typing import Any
+
+from detlab.errors import InputError, nearest
+from detlab.report.results import Results
+from detlab.study.lab import Lab
+from detlab.study.schema import Study
+from detlab.tracking import ledger, runs
+from detlab.tracking.contents import report_entry, training_entry
+from detlab.tracking.entry import Entry
+from detlab.tracking.live import Outbox
+from detlab.tracking.relay import Relay
+from detlab.tracking.store import Store, Unreachable
+
+CODE = ("tracking",)
+
+
+def inputs(lab: Lab, study: Study) -> Any:
+    return {"study": study.name, "registry": study.registry.model_dump(mode="json")}
+
+
+def check(lab: Lab, study: Study) -> None:
+    for target in study.registry.max_latency_ms:
+        place = f"params.yaml: registry.max_latency_ms.{target}"
+        if target not in study.targets:
+            raise InputError(f"{place}: there is no target '{target}'. {nearest(target, study.targets)}")
+        if not study.exports:
+            raise InputError(f"{place}: no run is timed, so none can meet this. List the candidates under `exports`.")
+
+
+def pending(lab: Lab, study: Study) -> bool:
+    try:
+        return _lacks(Store.of(lab), study, _entries(lab, study, Results.read(lab.reports)))
+    except (InputError, FileNotFoundError):
+        return True
+
+
+def run(lab: Lab, study: Study) -> None:
+    store, outbox, results = Store.of(lab), Outbox(lab), Results.read(lab.reports)
+    entries = _entries(lab, study, results)
+    store.follow_move()
+    if _lacks(store, study, entries):
+        try:
+            _publish(lab, study, results, entries)
+        except Unreachable as error:
+            print(f"detlab: {error} The results are safe, and the next run will publish them.", file=sys.stderr)
+    if outbox.folder.exists():
+        outbox.dismissal.touch()
+
+
+def _entries(lab: Lab, study: Study, results: Results) -> list[Entry]:
+    return [*(training_entry(lab, study, results, job) for job in study.jobs), report_entry(lab, study)]
+
+
+def _lacks(store: Store, study: Study, entries: list[Entry]) -> bool:
+    return not ledger.published(store, study.name).issuperset(entry.digest for entry in entries)
+
+
+def _publish(lab: Lab, study: Study, results: Results, entries: list[Entry]) -> None:
+    from tqdm import tqdm
+
+    store = Store.of(lab)
+    with store.connect() as client, Outbox(lab).writing_lock:
+        Relay(lab).send(client)
+        made = {}
+        for entry in tqdm(entries, desc="Publishing", unit="run", disable=None):
+            made[entry.name] = run = runs.open_run(client, store, entry)
+            if run.data.tags.get(ledger.PUBLISHED) != entry.digest:
+                runs.write(client, run, entry)
+            if entry is entries[-1]:
+                pass
+            runs.seal(client, run, entry.digest)
+    print(f"Published {len(entries) - 1} runs and the report to the MLflow experiment '{study.name}'.")

@@ -1,0 +1,126 @@
+"""Where MLflow's records are: the lab's own SQLite database, or a team's server."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from filelock import FileLock
+
+from detlab.errors import InputError
+from detlab.files import replacing
+from detlab.study import machine
+from detlab.study.lab import Lab
+from detlab.tracking.credentials import redact, split_login
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+# MLflow's own defaults wait for minutes on a server that is down.
+_CLIENT_DEFAULTS = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "60",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+# Every column in which MLflow keeps an artifact's absolute address.
+_ADDRESS_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
+
+
+class Unreachable(InputError):
+    """The server is down or overloaded."""
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path | None
+    """The lab's own database and artifacts; None where a team's store is used."""
+    uri: str
+    login: tuple[str, str] | None = None
+
+    @classmethod
+    def of(cls, lab: Lab | None = None) -> "Store":
+        """The store that this machine is set to use, else the lab's own."""
+        if address := machine.MLFLOW.get():
+            return cls(None, *split_login(address))
+        folder = (lab or Lab.find()).state / "mlflow"
+        return cls(folder, _sqlite_uri(folder / "mlflow.db"))
+
+    @property
+    def is_server(self) -> bool:
+        return self.uri.startswith(("http://", "https://"))
+
+    @property
+    def database(self) -> Path | None:
+        return self.folder and self.folder / "mlflow.db"
+
+    @property
+    def artifacts(self) -> str | None:
+        """Where experiments keep their files; a team's store chooses for itself."""
+        return self.folder and (self.folder / "artifacts").as_uri()
+
+    def follow_move(self) -> None:
+        """Point the lab's database at the artifacts beside it, if the lab was moved, copied or restored."""
+        if not (self.database and self.database.exists() and self.artifacts):
+            return
+        tail = "/" + "/".join(self.artifacts.split("/")[-3:])
+        with closing(sqlite3.connect(self.database, timeout=60)) as database, database:
+            places = [place for (place,) in database.execute("SELECT artifact_location FROM experiments")]
+            for old in {place.rpartition(tail)[0] + tail for place in places if tail in place} - {self.artifacts}:
+                for table, column in _ADDRESS_COLUMNS:
+                    database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, self.artifacts))
+
+    @contextmanager
+    def connect(self) -> Iterator["MlflowClient"]:
+        """A client whose failures come out as messages, free of credentials."""
+        for name, value in _CLIENT_DEFAULTS.items():
+            os.environ.setdefault(name, value)
+        if self.login:
+            os.environ.update(MLFLOW_TRACKING_USERNAME=self.login[0], MLFLOW_TRACKING_PASSWORD=self.login[1])
+        import mlflow
+        import requests
+        from mlflow.exceptions import MlflowException
+        from sqlalchemy.exc import OperationalError
+
+        try:
+            if self.database:
+                _create(self.database)
+                self.follow_move()
+            # Artifact stores look the server up here and not on the client. The setter would also export it.
+            setting = os.environ.get(machine.MLFLOW.name, "")
+            mlflow.set_tracking_uri(self.uri)
+            os.environ[machine.MLFLOW.name] = setting
+            yield mlflow.MlflowClient(self.uri, self.uri)
+        except (MlflowException, requests.RequestException, OperationalError) as error:
+            down = (requests.ConnectionError, requests.Timeout, requests.exceptions.RetryError, OperationalError)
+            if isinstance(error, down) or isinstance(error.__context__, down):
+                raise Unreachable(
+                    f"MLflow at {redact(self.uri)} does not answer. Start it, or correct {machine.MLFLOW.name}."
+                ) from None
+            raise InputError(redact(f"MLflow at {self.uri} refused: {error}")) from None
+
+
+def _sqlite_uri(database: Path) -> str:
+    return f"sqlite:///{quote(str(database))}"
+
+
+def _create(database: Path) -> None:
+    """MLflow cannot open a database whose creation was interrupted, so it appears whole."""
+    from mlflow import MlflowClient
+
+    database.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(database.with_suffix(".lock")):
+        if not database.exists():
+            with replacing(database) as draft:
+                MlflowClient(_sqlite_uri(draft))
