@@ -47,6 +47,17 @@ class Timed(BaseModel):
     conditions: Conditions
 
 
+class Proof(BaseModel):
+    """What a built file showed on its hardware."""
+
+    layers: dict[str, int] = {}
+    """How many of the layers with weights were built in each precision."""
+    built_precision: str | None = None
+    AP: float | None = None
+    AP50: float | None = None
+    problems: list[str] = []
+
+
 class ExportResult(BaseModel):
     """One exported run on one target. Figures are null where they were not measured; latencies are at batch 1."""
 

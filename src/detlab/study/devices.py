@@ -52,8 +52,12 @@ def cpu_name() -> str:
     return named[1].strip() if named else platform.machine()
 
 
+def number(device: str) -> int:
+    return int(device.partition(":")[2] or 0)
+
+
 def gpu(device: str) -> Gpu:
-    return gpus()[int(device.partition(":")[2] or 0)]
+    return gpus()[number(device)]
 
 
 def present() -> list[str]:

@@ -1,0 +1,62 @@
+"""Facts about an ONNX graph."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
+
+_WEIGHTED = ("Conv", "ConvTranspose", "Gemm")
+
+
+def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
+    """Those inside branches and loops too."""
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from all_nodes(attribute.g)
+
+
+def reads(node: NodeProto) -> set[str]:
+    inner = (name for attribute in node.attribute for part in all_nodes(attribute.g) for name in part.input)
+    return {*node.input, *inner} - {""}
+
+
+def needed_for(graph: GraphProto, tensors: Iterable[str]) -> list[NodeProto]:
+    """The nodes that these tensors are computed by, in order."""
+    wanted, nodes = set(tensors), []
+    for node in reversed(graph.node):
+        if wanted.intersection(node.output):
+            wanted |= reads(node)
+            nodes.append(node)
+    return nodes[::-1]
+
+
+def learned(graph: GraphProto) -> list[NodeProto]:
+    """The layers with trained weights. DFL's expectation is a convolution too, but its weights are 0, 1, 2, …"""
+    counting = {
+        tensor.name
+        for tensor in graph.initializer
+        if len(tensor.dims) == 4 and np.array_equal(numpy_helper.to_array(tensor).ravel(), np.arange(tensor.dims[1]))
+    }
+    return [node for node in graph.node if node.op_type in _WEIGHTED and node.input[1] not in counting]
+
+
+def decoding(graph: GraphProto) -> list[NodeProto]:
+    """The nodes after the last trained layers, which turn logits into pixels and probabilities.
+
+    They stay in FP32 at every precision: FP16 holds a coordinate above 512 only to half a pixel, and INT8 cannot hold
+    pixels and probabilities in one tensor.
+    """
+    network = {node.output[0] for node in needed_for(graph, (node.output[0] for node in learned(graph)))}
+    return [node for node in graph.node if node.output[0] not in network]
+
+
+def precisions(path: Path) -> Counter[str]:
+    """How many trained layers have weights of each precision."""
+    graph = onnx.load(path).graph
+    kinds = {tensor.name: "fp16" for tensor in graph.initializer if tensor.data_type == TensorProto.FLOAT16}
+    kinds |= {node.output[0]: "int8" for node in graph.node if node.op_type == "DequantizeLinear"}
+    return Counter(kinds.get(node.input[1], "fp32") for node in learned(graph))

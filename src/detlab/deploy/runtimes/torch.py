@@ -1,0 +1,54 @@
+"""PyTorch, which runs the stored model itself, folded."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from detlab.deploy.description import Description
+from detlab.deploy.runtimes import base
+from detlab.models import stored
+from detlab.models.folding import fold
+
+# The pixels that pass at once. A CPU gains from batches only while they fit its caches.
+_CPU_PIXELS, _GPU_PIXELS = 640 * 640, 8 * 640 * 640
+
+
+class TensorRunner(base.Runner):
+    """A runner whose input and output are tensors."""
+
+    device: torch.device
+    dtype: torch.dtype = torch.float32
+
+    def feed(self, pixels: base.Pixels) -> Tensor:
+        return torch.from_numpy(pixels).to(self.device).permute(0, 3, 1, 2).to(self.dtype).div_(255)
+
+    def fetch(self, output: Tensor) -> NDArray[np.float32]:
+        return output.float().cpu().numpy()
+
+
+class Runner(TensorRunner):
+    def __init__(self, path: Path, options: base.Options) -> None:
+        detector, card = stored.load(path, trust=options.trust)
+        self.device, self.dtype = torch.device(options.device), torch.float16 if options.half else torch.float32
+        self._network = fold(detector).to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.nms_free = detector.nms_free
+        width, height = options.frame or (card.image_size, card.image_size)
+        batch = max(1, (_CPU_PIXELS if options.device == "cpu" else _GPU_PIXELS) // (width * height))
+        self.description = Description(card.classes, card.class_ids, (width, height), batch)
+        self.versions = {"torch": str(torch.__version__)}
+        if options.device != "cpu":
+            self.versions |= {"cuda": str(torch.version.cuda), "cudnn": str(torch.backends.cudnn.version())}
+        torch.set_num_threads(options.threads)
+
+    def forward(self, fed: Tensor) -> Tensor:
+        # TF32 would round FP32 convolutions to ten bits on newer cards.
+        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            return self._network(fed)
+
+    def precisions(self) -> Counter[str]:
+        layers = (layer for layer in self._network.modules() if isinstance(layer, nn.Conv2d | nn.Linear))
+        return Counter(f"fp{8 * layer.weight.element_size()}" for layer in layers)
