@@ -43,7 +43,9 @@ class ModelSettings(Section):
     msg_groups: Literal[2, 3, 4, "paths"] = Field(3, description="MSG's groups of paths; `paths` is one for each")
     msg_alpha: float = Field(1.9, gt=0, description="α, the range of MSG's temperature")
     msg_beta: float = Field(0.1, ge=0, description="β, MSG's lowest temperature")
-    msg_rescale: bool = Field(True, description="Multiply MSG's weights by the number of groups, so that they average 1")
+    msg_rescale: bool = Field(
+        True, description="Multiply MSG's weights by the number of groups, so that they average 1"
+    )
 
     msnfca: bool | None = Field(None, description="Ghost-MSNFCA in the GhostNetV3 backbone; on in `yolo-dos`")
     msnfca_branches: Literal[3, 4, 5] = Field(4, description="MSNFE's branches, of kernel 3, 5, 7, 9 and 11")
@@ -94,7 +96,9 @@ class ModelSettings(Section):
                 raise ValueError(f"{self.model} has no switch '{switch}'. It belongs to {DOS} and {DOS_BASELINE}.")
         for switch, keys_of_switch in _SWITCHES.items():
             if not self.is_on(switch) and (keys := [key for key in keys_of_switch if key in changed]):
-                raise ValueError(f"'{keys[0]}' has no effect while '{switch}' is off. Remove it, or set {switch}: true.")
+                raise ValueError(
+                    f"'{keys[0]}' has no effect while '{switch}' is off. Remove it, or set {switch}: true."
+                )
         for key, losses in _LOSS_SETTINGS.items():
             if key in changed and self.box_loss not in losses:
                 raise ValueError(f"'{key}' has no effect on the loss {self.box_loss}. It is for {', '.join(losses)}.")

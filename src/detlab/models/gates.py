@@ -1,0 +1,128 @@
+"""YOLO-DS: the Dual-Statistic Synergy Operator, and the two gates that it feeds in each CSP block.
+
+Where the paper is silent or wrong (docs/yolo-ds.md): MSG adds the noise of equation 15, in training only; its groups
+are consecutive and as even as possible; its weights are multiplied by their number; and both gates start uniform.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from ultralytics.nn.modules import C2f
+
+from detlab.errors import InputError
+from detlab.models.surgery import replace_modules
+from detlab.study.model import ModelSettings
+
+# With β = 0, as in the paper's table 1, the temperature's sigmoid can round to zero.
+_COLDEST = 1e-4
+# Under half of FP16's largest number, so that a softmax can still subtract one logit from another.
+_LARGEST = 3e4
+
+
+def statistic(operator: str, mean: Tensor, peak: Tensor) -> Tensor:
+    """Equation 6 for `dso`: y = μd + μ + d, where d = peak − μ."""
+    if operator == "dso":
+        return mean * (peak - mean) + peak
+    return mean if operator == "mean" else peak
+
+
+class Projection(nn.Linear):
+    """A 1×1 convolution of a (B, C) statistic, in FP32 whatever the network's precision."""
+
+    def reset_parameters(self) -> None:
+        # The statistic is large and all positive, so the usual random weights would start the gates shut or open.
+        nn.init.zeros_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    def forward(self, y: Tensor) -> Tensor:
+        return F.linear(y, self.weight.float(), self.bias.float())
+
+
+class PathGate(nn.Module):
+    """MSG, equations 13 to 17: w = softmax((z + softplus(z_scale)·ε) / T), with T = α·σ(z_t) + β.
+
+    From the statistic (B, C) to a weight for each concatenated channel (B, paths·width).
+    """
+
+    membership: Tensor
+
+    def __init__(self, channels: int, paths: int, width: int, settings: ModelSettings) -> None:
+        super().__init__()
+        groups = paths if settings.msg_groups == "paths" else min(settings.msg_groups, paths)
+        self.alpha, self.beta = settings.msg_alpha, settings.msg_beta
+        self.logits = Projection(channels, groups)
+        self.noise_scale: Projection | None = Projection(channels, groups)
+        self.temperature = Projection(channels, groups)
+        sizes = torch.tensor([len(group) * width for group in torch.arange(paths).tensor_split(groups)])
+        membership = torch.eye(groups).repeat_interleave(sizes, 1) * (groups if settings.msg_rescale else 1)
+        self.register_buffer("membership", membership, persistent=False)
+
+    def forward(self, y: Tensor) -> Tensor:
+        z = self.logits(y)
+        if self.training and self.noise_scale is not None:
+            z = z + F.softplus(self.noise_scale(y)) * torch.randn_like(z)
+        temperature = self.alpha * self.temperature(y).sigmoid() + self.beta
+        if self.beta < _COLDEST:
+            temperature = temperature.clamp(min=_COLDEST)
+        return (z / temperature).clamp(-_LARGEST, _LARGEST).softmax(1) @ self.membership.float()
+
+    def fold(self) -> None:
+        self.noise_scale = None
+
+
+class GatedCsp(nn.Module):
+    """A C2f or C3k2 whose concatenation is multiplied by DSG's σ(W·y + b) and by MSG's weights.
+
+    It takes over the block's layers under their own names, so that the ungated model's weights fit it.
+    """
+
+    def __init__(self, block: Any, settings: ModelSettings) -> None:
+        super().__init__()
+        self.cv1, self.cv2, self.m = block.cv1, block.cv2, block.m
+        channels, paths = block.cv1.conv.in_channels, 2 + len(block.m)
+        self.dsg = Projection(channels, paths * block.c) if settings.is_on("dsg") else None
+        self.msg = PathGate(channels, paths, block.c, settings) if settings.is_on("msg") else None
+        self.dsg_operator, self.msg_operator = settings.dsg_operator, settings.msg_operator
+        self.operators = sorted(
+            {self.dsg_operator if self.dsg else self.msg_operator, self.msg_operator if self.msg else self.dsg_operator}
+        )
+        self.folded = False
+
+    def gate(self, x: Tensor) -> Tensor:
+        """(B, C, H, W) to (B, paths·width, 1, 1): both gates as one factor, so that the maps are multiplied once."""
+        mean = F.adaptive_avg_pool2d(x, 1).flatten(1).float()
+        # ONNX Runtime pools in its blocked layout, but would copy the map out of it for a reduction.
+        peak = (
+            (F.max_pool2d(x, [int(side) for side in x.shape[2:]]) if self.folded else x.amax((2, 3))).flatten(1).float()
+        )
+        with torch.autocast(x.device.type, enabled=False):
+            y = {operator: statistic(operator, mean, peak) for operator in self.operators}
+            if self.folded:
+                # An FP16 runtime may drop the casts, and an infinite μd times weights of both signs is NaN.
+                y = {operator: value.clamp(-2 * _LARGEST, 2 * _LARGEST) for operator, value in y.items()}
+            gates = [self.dsg(y[self.dsg_operator]).sigmoid()] if self.dsg else []
+            gates += [self.msg(y[self.msg_operator])] if self.msg else []
+        return (gates[0] * gates[1] if len(gates) == 2 else gates[0])[:, :, None, None]
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate = self.gate(x)
+        paths = list(self.cv1(x).chunk(2, 1))
+        for bottleneck in self.m:
+            paths.append(bottleneck(paths[-1]))
+        return self.cv2(torch.cat(paths, 1) * gate.to(paths[0].dtype))
+
+    def fold(self) -> None:
+        self.folded = True
+
+
+def add_gates(network: nn.Module, settings: ModelSettings) -> None:
+    def gated(module: nn.Module) -> nn.Module | None:
+        return GatedCsp(module, settings) if type(module).forward is C2f.forward else None
+
+    if not replace_modules(network, gated):
+        raise InputError(
+            f"{'dsg' if settings.is_on('dsg') else 'msg'}: {settings.model} has no C2f or C3k2 block to gate. "
+            "Turn the gates off, or use YOLOv8, YOLOv10, YOLO11, YOLO26 or YOLO-DoS."
+        )

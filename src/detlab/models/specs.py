@@ -1,0 +1,85 @@
+"""Ultralytics' model YAMLs: its own, and a user's, which is checked before Ultralytics evaluates any of it."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import ultralytics
+from ruamel.yaml import YAML, YAMLError
+from ultralytics.nn import tasks
+
+from detlab.errors import InputError, nearest
+from detlab.models.catalogue import Entry
+from detlab.models.plugin import Plugin, blaming
+
+Spec = dict[str, Any]
+_FOLDER = Path(ultralytics.__file__).parent / "cfg" / "models"
+
+
+def stock_spec(entry: Entry) -> Spec:
+    if entry.yaml == "11/yolo11-p2.yaml":
+        return _yolo11_p2() | {"scale": entry.scale}
+    return read_spec(_FOLDER / str(entry.yaml)) | {"scale": entry.scale}
+
+
+def _yolo11_p2() -> Spec:
+    """Ultralytics has no such file, so this is YOLOv8-P2's neck with YOLO11's blocks."""
+    head: list[Any] = []
+    for lateral, width in ((6, 512), (4, 256), (2, 128)):
+        head += [[-1, 1, "nn.Upsample", [None, 2, "nearest"]], [[-1, lateral], 1, "Concat", [1]]]
+        head += [[-1, 2, "C3k2", [width, False]]]
+    for lateral, width in ((16, 256), (13, 512), (10, 1024)):
+        head += [[-1, 1, "Conv", [width // 2, 3, 2]], [[-1, lateral], 1, "Concat", [1]]]
+        head += [[-1, 2, "C3k2", [width, width == 1024]]]
+    return read_spec(_FOLDER / "11/yolo11.yaml") | {"head": [*head, [[19, 22, 25, 28], 1, "Detect", ["nc"]]]}
+
+
+def read_spec(path: Path) -> Spec:
+    """The scale is the file's `scale`, or else the letter in a name such as yolo11s-mine.yaml, or else the first."""
+    try:
+        spec = YAML(typ="safe").load(path.read_bytes())
+    except (OSError, YAMLError) as error:
+        raise InputError(f"model: {path} cannot be read as YAML: {error}") from None
+    if not isinstance(spec, dict):
+        raise InputError(f"model: {path.name} is not an Ultralytics model YAML, which has `backbone` and `head` lists.")
+    return spec | {"scale": spec.get("scale") or tasks.guess_model_scale(path)}
+
+
+def check_spec(spec: Spec, plugin: Plugin, source: str) -> None:
+    for section in ("backbone", "head"):
+        if not isinstance(spec.get(section), list) or not spec[section]:
+            raise InputError(f"{source} has no `{section}`. An Ultralytics model YAML lists its layers there.")
+    if (scales := spec.get("scales")) and spec.get("scale") and spec["scale"] not in scales:
+        raise InputError(f"{source} has no scale '{spec['scale']}'. {nearest(str(spec['scale']), scales)}")
+    if spec.get("activation"):
+        with blaming(f"{source}: activation must be a torch.nn class, such as nn.ReLU()"):
+            tasks._SafeLoad.activation(spec["activation"])
+    layers = spec["backbone"] + spec["head"]
+    for index, layer in enumerate(layers):
+        place = f"{source}: layer {index}"
+        match layer:
+            case [int() | list() as inputs, int(), str(name), list(arguments)]:
+                pass
+            case _:
+                raise InputError(f"{place} must be [from, repeats, module, [arguments]], not {layer}.")
+        for each in inputs if isinstance(inputs, list) else [inputs]:
+            if not isinstance(each, int) or not -max(index, 1) <= each < index:
+                raise InputError(f"{place} reads layer {each}, which does not come before it. Renumber its inputs.")
+        if name not in plugin.blocks and not _is_layer(name):
+            known = [*plugin.blocks, *filter(_is_layer, vars(tasks))]
+            raise InputError(f"{place}: there is no block '{name}'. Register yours in `plugin`. {nearest(name, known)}")
+        if name == "TorchVision" and arguments[2:3] not in ([None], ["None"]):
+            raise InputError(f"{place} would download weights whenever the model loads. Make its third argument None.")
+    if layers[-1][2] not in ("Detect", "v10Detect"):
+        raise InputError(f"{source} ends in {layers[-1][2]}. detlab trains box detectors: end it in Detect.")
+
+
+def _is_layer(name: str) -> bool:
+    """Looks a name up where `parse_model` does, which would call whatever it found."""
+    if name.startswith("torchvision.ops."):
+        import torchvision
+
+        found = getattr(torchvision.ops, name.removeprefix("torchvision.ops."), None)
+    else:
+        found = getattr(torch.nn, name[3:], None) if name.startswith("nn.") else getattr(tasks, name, None)
+    return isinstance(found, type) and issubclass(found, torch.nn.Module) and not issubclass(found, tasks.BaseModel)
