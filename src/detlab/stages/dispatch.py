@@ -3,13 +3,14 @@
 import os
 import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import psutil
 
 from detlab.errors import InputError
 from detlab.files import write_text
 from detlab.stages import check, inputs, training
+from detlab.study import devices
 from detlab.study.lab import Lab
 
 
@@ -35,7 +36,9 @@ def _run(lab: Lab, stage: str, args: list[str]) -> None:
         module.run(lab, study)
         return
     inputs.verify(lab, study, stage, *args[:1])
-    module.run(lab, study, *args)
+    # `benchmark` takes the device for itself.
+    with nullcontext() if stage == "benchmark" else devices.using(devices.torch_device()):
+        module.run(lab, study, *args)
     inputs.verify(lab, study, stage, *args[:1])
     if stage == "evaluate":
         training.forget_finished(lab, study)

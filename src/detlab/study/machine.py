@@ -46,6 +46,8 @@ def quieten_libraries() -> None:
         FIFTYONE_DO_NOT_TRACK="true",
         HF_HUB_DISABLE_TELEMETRY="1",
         MLFLOW_DISABLE_TELEMETRY="true",
+        NNCF_CI="1",
+        ORT_DISABLE_TELEMETRY="1",
         PREFECT_SERVER_ANALYTICS_ENABLED="false",
         RAY_USAGE_STATS_ENABLED="0",
         YOLO_AUTOINSTALL="0",

@@ -1,8 +1,8 @@
 """The training recipe. Defaults are Ultralytics' own for SGD."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from detlab.study.base import Section
 
@@ -46,3 +46,16 @@ class TrainSettings(Section):
     compile: bool | None = Field(None, description="Use `torch.compile`; by default where the run is long enough")
     deterministic: bool = Field(False, description="Make GPU training repeatable, as CPU training always is")
     validate_every: int = Field(10, ge=0, description="Epochs between scores on the training curve; 0 for none")
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        if self.micro_batch and self.batch % self.micro_batch:
+            raise ValueError(f"micro_batch {self.micro_batch} must divide batch {self.batch}.")
+        if self.crop and self.crop > self.image_size:
+            raise ValueError(f"crop {self.crop} is larger than image_size {self.image_size}. Lower it, or remove it.")
+        return self
+
+    @property
+    def window(self) -> int:
+        """The side of a training sample."""
+        return self.crop or self.image_size

@@ -1,0 +1,44 @@
+"""Images decoded and resized once, on disk, for every run and lab on this machine."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from detlab.data.images import Image, fit, fitted_size, read_image
+from detlab.data.record import Split
+from detlab.errors import InputError
+from detlab.files import file_digest, replacing
+from detlab.study import machine
+
+RESERVE = 10 * 2**30
+"""Bytes that the cache leaves free. Past that, images are decoded each time, with the same result."""
+
+
+class ImageCache:
+    """Raw pixels under the hash of their file. The system's page cache keeps in memory as many as fit."""
+
+    def __init__(self, split: Split, root: Path, image_size: int) -> None:
+        self.split, self.root = split, root
+        self.frame = (image_size, image_size)
+        self.sizes = np.array([fitted_size(size, self.frame) for size in split.sizes.tolist()]).reshape(-1, 2)
+        self.folder = machine.cache_folder() / "images" / str(image_size)
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    def __getitem__(self, index: int) -> Image:
+        digest = self.split.digests[index]
+        width, height = self.sizes[index]
+        path = self.folder / digest[:2] / digest
+        with suppress(FileNotFoundError, ValueError):  # A truncated entry cannot take its shape, and is made again.
+            return np.fromfile(path, np.uint8).reshape(height, width, 3)
+        source = self.root / self.split.files[index]
+        if not source.is_file():
+            raise InputError(f"{source} is missing. Mount the data, or set {machine.DATA.name} to where it is.")
+        image = fit(read_image(source), self.frame)
+        if file_digest(source) != digest:
+            raise InputError(f"{source} has changed since it was curated. Run `dvc repro` again.")
+        if shutil.disk_usage(self.folder).free > RESERVE:
+            with replacing(path) as draft:
+                image.tofile(draft)
+        return image

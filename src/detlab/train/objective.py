@@ -1,0 +1,76 @@
+"""From a batch to its loss terms, for any detector, with or without a teacher."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from detlab.models.detector import DenseDetector, Detector, SelfTrainingDetector
+from detlab.study.schema import Run
+from detlab.train.assigner import Grid
+from detlab.train.colour import recolour
+from detlab.train.detection_loss import DetectionLoss, Logits, run_branch
+from detlab.train.distillation import Distiller
+from detlab.train.hardware import Hardware
+from detlab.train.loader import Batch
+
+# A head with a one-to-one branch moves its effort there as training goes on.
+FIRST_ONE_TO_MANY_SHARE, LAST_ONE_TO_MANY_SHARE = 0.8, 0.1
+
+
+def _on_device(function: Callable[..., Any], hardware: Hardware) -> Callable[..., Any]:
+    if not hardware.compiled:
+        return function
+    return torch.compile(function, dynamic=False, mode="reduce-overhead" if hardware.device.type == "cuda" else None)
+
+
+class Objective(nn.Module):
+    """Holds every parameter that is trained, so it is what the optimiser and DDP are given."""
+
+    def __init__(self, detector: Detector, distiller: Distiller | None, run: Run, hardware: Hardware) -> None:
+        super().__init__()
+        self.detector, self.distiller, self.hardware = detector, distiller, hardware
+        self.grid: Grid | None = None
+        if isinstance(detector, DenseDetector):
+            self.grid = Grid(tuple(int(stride) for stride in detector.head.stride), *(run.train.window,) * 2)
+            self.loss = DetectionLoss(self.grid, run.architecture, run.train)
+        self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if distiller:
+            distiller.teacher.to(hardware.device, hardware.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._network = _on_device(self._run_network, hardware)
+        self._recolour = torch.compile(recolour, dynamic=False) if hardware.compiled else recolour
+
+    def images(self, batch: Batch) -> Tensor:
+        """(B, 3, H, W), channels last."""
+        # Uncompiled on a CPU, a few rows of pixels at a time stay in its cache through all the colour arithmetic.
+        whole = self.hardware.compiled or self.hardware.device.type != "cpu"
+        size = len(batch.pixels) if whole else max(1, 2**18 // batch.pixels[0, ..., 0].numel())
+        parts = zip(batch.pixels.split(size), batch.colour_changes.split(size), strict=True)
+        return torch.cat([self._recolour(*part) for part in parts]).permute(0, 3, 1, 2)
+
+    def _run_network(self, images: Tensor) -> tuple[list[Logits], dict[str, Tensor]]:
+        """The part of a step whose shapes never change, and so can be compiled."""
+        assert isinstance(self.detector, DenseDetector)
+        maps, head = self.detector.maps(images), self.detector.head
+        branches = [run_branch(head.one2many, maps.neck)]
+        if hasattr(head, "one2one_cv2"):
+            branches.append(run_branch(head.one2one, [level.detach() for level in maps.neck]))
+        return branches, {"distill": self.distiller(images, maps)} if self.distiller else {}
+
+    def forward(self, batch: Batch, progress: float = 0.0) -> dict[str, Tensor]:
+        """Each term as a mean over the batch. `progress` runs from 0 in the first epoch to 1 in the last."""
+        images = self.images(batch)
+        if isinstance(self.detector, SelfTrainingDetector):
+            with self.hardware.autocast():
+                truth = (list(column.split(batch.counts)) for column in (batch.boxes, batch.classes))
+                terms, maps = self.detector.losses(images, *truth)
+                return terms | ({"distill": self.distiller(images, maps)} if self.distiller else {})
+        with self.hardware.autocast():
+            branches, taught = self._network(images)
+        terms = self.loss(branches[0], batch)
+        if len(branches) > 1:
+            share = FIRST_ONE_TO_MANY_SHARE + progress * (LAST_ONE_TO_MANY_SHARE - FIRST_ONE_TO_MANY_SHARE)
+            single = self.loss(branches[1], batch, one_to_one=True)
+            terms = {name: share * term + (1 - share) * single[name] for name, term in terms.items()}
+        return terms | taught
