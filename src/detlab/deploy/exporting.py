@@ -15,6 +15,7 @@ from detlab.deploy.forms import FILES, Form
 from detlab.deploy.graph_nms import append_selection
 from detlab.deploy.half import to_half
 from detlab.deploy.probes import extremes, framed, spread
+from detlab.deploy.tensorrt_operators import unsupported
 from detlab.errors import InputError
 from detlab.models import stored
 from detlab.study.evaluate import EvaluateSettings
@@ -28,6 +29,7 @@ class Written:
     file: Path
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    not_in_tensorrt: list[str] = field(default_factory=list)
 
 
 class Exporter:
@@ -54,6 +56,7 @@ class Exporter:
         description = Description(card.classes, card.class_ids, frame, form.max_batch, form.nms or nms_free)
         if description.gives_boxes:
             append_selection(model, len(card.classes), self._settings, suppress=not nms_free)
+        written.not_in_tensorrt = unsupported(model)
         folder.mkdir(parents=True, exist_ok=True)
         save = _save_openvino if form.kind == "openvino" else _save_onnx
         save(model, description, spread(self._images, form.calibration_images), written.file)

@@ -27,7 +27,9 @@ GPU_PAUSE_MS = 200.0
 """A T4 that is kept busy reaches its power cap and slows down."""
 
 
-def time_file(file: Path, options: Options, images: Sequence[Path], timing: Timing, settings: EvaluateSettings) -> Timed:
+def time_file(
+    file: Path, options: Options, images: Sequence[Path], timing: Timing, settings: EvaluateSettings
+) -> Timed:
     """With the device to itself, in a fresh process, where no earlier model's threads or memory remain."""
     with devices.alone(options.device), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_measure, file, options, spread(images, IMAGES), timing, settings).result()

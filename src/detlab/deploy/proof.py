@@ -25,7 +25,7 @@ def prove(runner: Runner, asked: Precision, dataset: Dataset, images: Path, sett
         proof.problems.append(f"It gives NaN or infinity on images that are all {', '.join(broken)}.")
     try:
         summary = validate(runner, dataset, images, settings)
-        proof.AP, proof.AP50 = summary["AP"], summary["AP50"]
+        proof.runs, proof.AP, proof.AP50 = True, summary["AP"], summary["AP50"]
     except FloatingPointError:
         proof.problems.append("It gives NaN or infinity on validation images.")
     return proof

@@ -53,6 +53,8 @@ class Proof(BaseModel):
     layers: dict[str, int] = {}
     """How many of the layers with weights were built in each precision."""
     built_precision: str | None = None
+    runs: bool = False
+    """Whether it gave numbers for every validation image."""
     AP: float | None = None
     AP50: float | None = None
     problems: list[str] = []

@@ -88,7 +88,9 @@ class GpuSensors(Sensors):
             self.clocks.append(nvml.nvmlDeviceGetClockInfo(self._card, nvml.NVML_CLOCK_SM))
             self.memory_clocks.append(nvml.nvmlDeviceGetClockInfo(self._card, nvml.NVML_CLOCK_MEM))
             flags = nvml.nvmlDeviceGetCurrentClocksEventReasons(self._card)
-            seen = {cause for cause, flag in _THROTTLING.items() if flags & getattr(nvml, f"nvmlClocksEventReason{flag}")}
+            seen = {
+                cause for cause, flag in _THROTTLING.items() if flags & getattr(nvml, f"nvmlClocksEventReason{flag}")
+            }
             self.throttling = seen | (self.throttling or set())
 
 
