@@ -1,5 +1,6 @@
 """What curation found and did. The report draws the data card from this and the record."""
 
+from itertools import islice
 from pathlib import Path
 from typing import Literal, Self
 
@@ -9,6 +10,7 @@ from detlab.errors import InputError
 from detlab.files import read_json, write_json
 
 FORMAT = 1
+EXAMPLES = 10
 Action = Literal["dropped", "clipped", "reported"]
 
 
@@ -30,11 +32,20 @@ class Finding(BaseModel):
     split: str | None
     action: Action
     count: int
-    unit: Literal["boxes", "images", "files"]
+    unit: Literal["boxes", "images"]
     examples: list[str]
     """The first few cases, a sentence each."""
     images: list[str]
     """Every image concerned."""
+
+    @classmethod
+    def of_images(cls, kind: str, title: str, split: str | None, action: Action, cases: dict[str, str]) -> list[Self]:
+        """One finding, from what there is to say of each image; none where there are no cases."""
+        if not cases:
+            return []
+        examples = [f"{file}: {case}" for file, case in islice(cases.items(), EXAMPLES)]
+        facts = {"count": len(cases), "unit": "images", "examples": examples, "images": list(cases)}
+        return [cls.model_validate({"kind": kind, "title": title, "split": split, "action": action} | facts)]
 
 
 class Picture(BaseModel):

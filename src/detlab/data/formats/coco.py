@@ -57,14 +57,18 @@ def _label_files(folder: Folder) -> list[str]:
     found = []
     for file in folder.files:
         path = folder.root / file
-        if not file.lower().endswith(".json") or not path.is_file() or not path.stat().st_size:
+        if not file.lower().endswith(".json") or not path.is_file():
+            continue
+        # Taken by its name, a damaged file is reported; by its content alone, its split would vanish.
+        if re.match(r"instances|_?annotations", posixpath.basename(file)):
+            found.append(file)
+            continue
+        if not path.stat().st_size:
             continue
         with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            if content.find(b'"images"') >= 0 or content.find(b'"annotations"') >= 0:
-                found.append(file)
-            # A damaged file must be reported, or its split would vanish.
-            elif re.search(r"instances|annotations", posixpath.basename(file)):
-                found.append(file)
+            is_telling = content.find(b'"images"') >= 0 or content.find(b'"annotations"') >= 0
+        if is_telling:
+            found.append(file)
     return [file for file in found if not posixpath.basename(file).startswith(_OTHER_TASKS)] or found
 
 

@@ -1,0 +1,73 @@
+"""Connects FiftyOne to the lab's database, and keeps it out of the user's home folder."""
+
+import os
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from detlab.data.mongodb import serving
+from detlab.errors import InputError
+from detlab.files import remove
+from detlab.study import machine
+
+
+@contextmanager
+def _environment(**values: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def own_home(folder: Path) -> Iterator[None]:
+    """FiftyOne has no setting for some of what it keeps under HOME, which it looks up as it is imported."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with _environment(HOME=str(folder), PYTHONUSERBASE=site.getuserbase()):
+        yield
+
+
+@contextmanager
+def connected(folder: Path, afresh: bool) -> Iterator[None]:
+    """Use the team's MongoDB, or else run one in `folder`: an empty one if `afresh`."""
+    with ExitStack() as stack:
+        address = machine.MONGODB.get() or stack.enter_context(_local_server(folder, afresh))
+        stack.enter_context(_environment(**{machine.MONGODB.name: address}))
+        with own_home(folder):
+            import fiftyone
+            from fiftyone.core.odm import database
+            from pymongo.errors import PyMongoError
+
+        # Both matter to a process that opens one lab after another.
+        fiftyone.config.database_uri = address
+        stack.callback(database._disconnect)
+        try:
+            database.get_db_conn()
+        except (ConnectionError, RuntimeError, ValueError, PyMongoError) as error:
+            raise InputError(f"MongoDB cannot be used: {error}. Check {machine.MONGODB.name}, or unset it.") from None
+        yield
+
+
+@contextmanager
+def _local_server(folder: Path, afresh: bool) -> Iterator[str]:
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / "mongo.lock", timeout=0))
+            files = folder / "mongo"
+            if afresh:
+                remove(files)
+        except Timeout:
+            # `detlab browse`, or another experiment, has the lab's database open.
+            files = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mongo-", dir=folder)))
+        yield stack.enter_context(serving(files))
