@@ -106,7 +106,7 @@ tables:
     baseline: dos
     rows: [dos-product, dos-sum, dos-bottlenecks]
 
-exports: [yolo11n, yolo11n-mgd, baseline, dos, dos-mgd]
+exports: [dos-mgd, baseline, dos, yolo11n, yolo11n-mgd]
 
 targets:
   cpu: {runtime: onnxruntime, precision: fp32}

@@ -14,7 +14,9 @@ from detlab.study.tables import Published
 
 RESULTS = "results.json"
 Reason = Literal["not trained", "unfinished or failed", "out of date", "not scored"]
-Finding = Literal["holds", "refuted", "cannot tell", "no verdict", "not comparable", "not run", "no claim"]
+Finding = Literal[
+    "holds", "smaller than claimed", "refuted", "cannot tell", "no verdict", "not comparable", "not run", "no claim"
+]
 
 
 class RunRow(BaseModel):

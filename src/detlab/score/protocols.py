@@ -6,14 +6,16 @@ one, with NaN where there is nothing to find.
 
 import math
 from collections import Counter
+from collections.abc import Callable
 
 from detlab.data.record import Detections, Split
 from detlab.score import coco, ultralytics, visdrone
-from detlab.score.matching import best_first
+from detlab.score.matching import Floats, best_first
 from detlab.score.result import Scores
 from detlab.study.evaluate import Protocol
 
-PROTOCOLS = {"coco": coco.score, "visdrone": visdrone.score, "ultralytics": ultralytics.score}
+Scorer = Callable[[Split, Detections, int, str], tuple[dict[str, float], Floats]]
+PROTOCOLS: dict[Protocol, Scorer] = {"coco": coco.score, "visdrone": visdrone.score, "ultralytics": ultralytics.score}
 
 
 def default_protocol(format: str) -> Protocol:

@@ -1,0 +1,114 @@
+"""Scores every model, and stores beside its scores whatever else the report needs images or a model for."""
+
+import shutil
+import sys
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from detlab.files import read_json, remove, replacing, value_digest
+from detlab.models.card import CARD, WEIGHTS
+from detlab.stages.inputs import code_digest, content_digest
+from detlab.study.lab import Lab
+from detlab.study.schema import Job, Study
+
+if TYPE_CHECKING:
+    from detlab.data.record import Dataset
+
+CODE = (
+    "score",
+    "models",
+    "deploy/description.py",
+    "deploy/evaluation.py",
+    "deploy/pipeline.py",
+    "deploy/slicing.py",
+    "deploy/runtimes/__init__.py",
+    "deploy/runtimes/base.py",
+    "deploy/runtimes/torch.py",
+    "data/record.py",
+    "data/images.py",
+    "stages/examining.py",
+)
+FOLDER_OF_EXAMPLES = "examples"
+
+
+def inputs(lab: Lab, study: Study) -> dict[str, Any]:
+    return {"evaluate": study.evaluate.model_dump(mode="json"), "jobs": [job.label for job in study.jobs]}
+
+
+class Scorer:
+    """Keeps each result under the hash of what made it, in one of two homes: DVC's output, or `detlab report`'s own."""
+
+    def __init__(self, lab: Lab, study: Study) -> None:
+        self.lab, self.study = lab, study
+        self.early = lab.state / "scores"
+
+    @cached_property
+    def _dataset(self) -> "Dataset":
+        from detlab.data.record import Dataset
+
+        return Dataset.load(self.lab.record)
+
+    @cached_property
+    def _examples_key(self) -> str:
+        return value_digest([code_digest(CODE), content_digest(self.lab.record)])
+
+    def _key(self, job: Job) -> str:
+        model = [content_digest(self.lab.model(job) / name) for name in (WEIGHTS, CARD)]
+        settings = self.study.evaluate.model_dump(mode="json") | {"test": job.name in self.study.evaluate.test}
+        return value_digest([self._examples_key, job.label, model, settings])
+
+    def _find(self, name: str, index: str, key: str) -> Path | None:
+        for folder in (self.lab.scores / name, self.early / name):
+            if (folder / index).is_file() and read_json(folder / index)["key"] == key:
+                return folder
+        return None
+
+    def scores(self, job: Job) -> Path | None:
+        """The folder of this model's scores, if it has been scored as the study now asks."""
+        from detlab.score.result import SCORES
+
+        return self._find(job.label, SCORES, self._key(job))
+
+    def examples(self) -> Path | None:
+        from detlab.score.examples import INDEX
+
+        return self._find(FOLDER_OF_EXAMPLES, INDEX, self._examples_key)
+
+    def score(self, jobs: Iterable[Job], home: Path) -> None:
+        """Add to `home` what neither home holds."""
+        from tqdm import tqdm
+
+        from detlab.score import examples
+
+        images = self.lab.images(self.study.data)
+        if not self.examples():
+            with replacing(home / FOLDER_OF_EXAMPLES) as draft:
+                examples.store(draft, self._examples_key, self._dataset.splits["val"], images)
+        waiting = [job for job in jobs if not self.scores(job)]
+        if not waiting:
+            return
+        from detlab.stages.examining import examine
+
+        for job in tqdm(waiting, desc="Scoring", unit="model", disable=None):
+            with replacing(home / job.label) as draft:
+                result = examine(
+                    job, self.lab.model(job), self._dataset, images, self.study.evaluate, self._key(job), draft
+                )
+            figures = "no objects to find" if result.AP is None else f"AP {result.AP:.2f}, AP50 {result.AP50:.2f}"
+            tqdm.write(f"{job.label}: {figures} ({result.protocol} protocol)", file=sys.stderr)
+
+
+def run(lab: Lab, study: Study) -> None:
+    scorer = Scorer(lab, study)
+    scorer.score(study.jobs, lab.scores)
+    found = {FOLDER_OF_EXAMPLES: scorer.examples()} | {job.label: scorer.scores(job) for job in study.jobs}
+    for name, folder in found.items():
+        if folder and folder.parent == scorer.early:
+            with replacing(lab.scores / name) as draft:
+                shutil.copytree(folder, draft)
+    for path in lab.scores.iterdir():
+        if path.name not in found:
+            remove(path)
+    remove(scorer.early)
