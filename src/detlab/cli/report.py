@@ -4,7 +4,6 @@ Example: detlab report && xdg-open reports/index.html
 """
 
 import argparse
-import sys
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,19 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from detlab.errors import InputError
-    from detlab.stages import report, training
-    from detlab.stages.evaluate import Scorer
+    from detlab.stages.report import run_early
     from detlab.study.lab import Lab
     from detlab.study.reading import read_study
 
     lab = Lab.find()
-    study = read_study(lab.params)
-    finished = [job for job in study.jobs if training.is_finished(lab, study, job)]
-    if finished and not args.no_score:
-        scorer = Scorer(lab, study)
-        try:
-            scorer.score(finished, scorer.early)
-        except InputError as error:
-            print(f"detlab: some models stay unscored: {error}", file=sys.stderr)
-    report.run(lab, study)
+    run_early(lab, read_study(lab.params), score=not args.no_score)

@@ -64,6 +64,8 @@ def _warnings(evidence: Evidence, results: Results) -> list[str]:
     if results.missing:
         total = counted(len(results.missing) + len(results.runs), "model")
         warnings.append(f"This study is part done: {len(results.runs)} of {total}. Each table shows what it lacks.")
+    if evidence.data and not evidence.data.is_current:
+        warnings.append("The data or its settings have changed. This page is about the data as it was last curated.")
     if failed := [f"{export.run} on {export.target}" for export in results.exports if export.passed is False]:
         warnings.append(f"Exports that failed their check: {', '.join(failed)}.")
     if evidence.study.evaluate.test and evidence.data and "test" not in evidence.data.dataset.splits:

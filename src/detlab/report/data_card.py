@@ -43,7 +43,8 @@ def _sizes(dataset: Dataset, image_size: int) -> Figure:
     axes.xaxis.set_major_formatter("{x:g}")
     train, caption = sizes["train"], "The training split has no objects."
     if len(train):
-        caption = f"The median training object is {np.median(train):.1f} pixels across, and {(train < 8).mean():.0%} are under 8."
+        median, tiny = np.median(train), np.mean(train < 8)
+        caption = f"The median training object is {median:.1f} pixels across, and {tiny:.0%} are under 8."
     return charts.finish(axes, "data-sizes", f"Object sizes at the training size, {image_size} pixels", caption)
 
 

@@ -48,6 +48,8 @@ class Curated:
     dataset: Dataset
     fingerprint: str
     folder: Path
+    is_current: bool = True
+    """False if the data or its settings have changed since it was curated."""
 
 
 @dataclass(frozen=True)

@@ -54,8 +54,8 @@ def _audit(audit: Audit) -> list[Block]:
     tally = "; ".join(f"{finding}: {count}" for finding, count in claims.most_common())
     notes = [
         f"The tables of {audit.paper} make {cells.counted(claims.total(), 'claim')}. {tally[:1].upper()}{tally[1:]}.",
-        "A claim holds where our interval lies on its side of zero and reaches the published difference. A run on other "
-        "data or a shorter schedule is not comparable, and confirms or refutes nothing.",
+        "A claim holds where our interval lies on its side of zero and reaches the published difference. A run on "
+        "other data or a shorter schedule is not comparable, and confirms or refutes nothing.",
         *audit.notes,
     ]
     return [Block(notes=notes, sheets=[tabulation.audit(audit, table) for table in audit.tables])]

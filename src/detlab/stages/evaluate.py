@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from detlab.files import read_json, remove, replacing, value_digest
 from detlab.models.card import CARD, WEIGHTS
+from detlab.stages.export import DETECTION_CODE
 from detlab.stages.inputs import code_digest, content_digest
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study
@@ -16,20 +17,7 @@ from detlab.study.schema import Job, Study
 if TYPE_CHECKING:
     from detlab.data.record import Dataset
 
-CODE = (
-    "score",
-    "models",
-    "deploy/description.py",
-    "deploy/evaluation.py",
-    "deploy/pipeline.py",
-    "deploy/slicing.py",
-    "deploy/runtimes/__init__.py",
-    "deploy/runtimes/base.py",
-    "deploy/runtimes/torch.py",
-    "data/record.py",
-    "data/images.py",
-    "stages/examining.py",
-)
+CODE = (*DETECTION_CODE, "score", "stages/examining.py")
 FOLDER_OF_EXAMPLES = "examples"
 
 

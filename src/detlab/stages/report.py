@@ -1,11 +1,16 @@
 """Renders the report from stored results. It needs neither the images nor torch."""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
+from detlab.deploy.result import ExportResult
+from detlab.errors import InputError
+from detlab.files import read_json
 from detlab.models.card import CARD, ModelCard
-from detlab.stages import benchmark, training
+from detlab.stages import benchmark, curate, fetch, training
 from detlab.stages.evaluate import Scorer
 from detlab.stages.inputs import content_digest
+from detlab.study import devices
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study
 
@@ -18,8 +23,8 @@ CODE = (
     "score",
     "data/card.py",
     "data/record.py",
-    "deploy/result.py",
-    "stages/benchmark.py",
+    *(f"deploy/{name}.py" for name in ("forms", "records", "result")),
+    *(f"stages/{name}.py" for name in ("benchmark", "evaluate", "export")),
     "study/tables.py",
 )
 
@@ -36,7 +41,7 @@ def _why_missing(lab: Lab, study: Study, job: Job) -> "Reason":
     return "out of date" if (lab.model(job) / CARD).is_file() else "not trained"
 
 
-def gather(lab: Lab, study: Study) -> "Evidence":
+def gather(lab: Lab, study: Study, data_is_current: bool = True) -> "Evidence":
     """Only what was made as the study now asks; anything else is listed as missing."""
     from detlab.data.record import Dataset
     from detlab.report.evidence import Curated, Evidence, Scored
@@ -50,12 +55,35 @@ def gather(lab: Lab, study: Study) -> "Evidence":
             scored.append(Scored(RunResult.read(scores), origin, lab.model(job), scores))
         else:
             missing.append(Missing(name=job.name, seed=job.seed, reason=_why_missing(lab, study, job)))
-    data = Curated(Dataset.load(lab.record), content_digest(lab.record), lab.curated) if lab.record.is_file() else None
-    return Evidence(study, data, scored, missing, benchmark.results(lab, study), scorer.examples() if data else None)
+    # The files of a model that is out of date may still be there, exported and timed.
+    stale = {(gap.name, gap.seed) for gap in missing}
+    asked = {"run", "seed", "target", "runtime", "precision", "device"}
+    exports = [
+        ExportResult(**row.model_dump(include=asked)) if (row.run, row.seed) in stale else row
+        for row in benchmark.results(lab, study)
+    ]
+    if not lab.record.is_file():
+        return Evidence(study, None, scored, missing, exports, None)
+    data = Curated(Dataset.load(lab.record), content_digest(lab.record), lab.curated, data_is_current)
+    return Evidence(study, data, scored, missing, exports, scorer.examples())
 
 
-def run(lab: Lab, study: Study) -> None:
+def run(lab: Lab, study: Study, data_is_current: bool = True) -> None:
     from detlab.report.writing import PAGE, write
 
-    write(gather(lab, study), lab.reports)
+    write(gather(lab, study, data_is_current), lab.reports)
     print(f"The report is at {lab.reports / PAGE}")
+
+
+def run_early(lab: Lab, study: Study, score: bool) -> None:
+    """For a study that is part done. New scores go outside runs/, where `evaluate` later finds them."""
+    if score and (finished := [job for job in study.jobs if training.is_finished(lab, study, job)]):
+        scorer = Scorer(lab, study)
+        try:
+            with devices.using(devices.torch_device()):
+                scorer.score(finished, scorer.early)
+        except InputError as error:
+            print(f"detlab: some models stay unscored: {error}", file=sys.stderr)
+    checked = lab.inputs / "curate.json"
+    same = checked.is_file() and read_json(checked)["settings"] == curate.inputs(lab, study)
+    run(lab, study, lab.record.is_file() and same and not fetch.pending(lab, study))
