@@ -1,7 +1,6 @@
 """Builds a TensorRT engine on the GPU that will run it, with Ultralytics' `onnx2engine`."""
 
 import json
-import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -47,15 +46,27 @@ def quantize_argument(precision: Precision, major: int) -> int | None:
     return {"fp32": None, "fp16": 16 if major < 11 else None, "int8": 8}[precision]
 
 
+def mark_head(body: onnx.GraphProto) -> None:
+    """Name the last layers as `onnx2engine` expects a head's, which it keeps out of INT8: under the highest number."""
+    learned = graph.learned(body)
+    inner = {node.output[0] for node in graph.needed_for(body, (node.input[0] for node in learned))}
+    for node in body.node:
+        if node.output[0] not in inner:
+            node.name = f"/model.{len(body.node)}{node.name}"
+
+
 def build_engine(source: Path, engine: Path, precision: Precision, device: str, calibration: Sequence[Path]) -> None:
     import tensorrt
 
     major = int(tensorrt.__version__.partition(".")[0])
-    description = Description.parse({entry.key: entry.value for entry in onnx.load(source).metadata_props}, source)
+    model = onnx.load(source)
+    description = Description.parse({entry.key: entry.value for entry in model.metadata_props}, source)
+    mark_head(model.graph)
     width, height = description.frame
     with tempfile.TemporaryDirectory(dir=engine.parent) as scratch, torch.cuda.device(devices.number(device)):
         # ModelOpt writes its quantised graph beside the one that it is given.
-        given = Path(shutil.copy(source, scratch))
+        given = Path(scratch) / source.name
+        onnx.save(model, given)
         bare = onnx2engine(
             str(given),
             quantize=quantize_argument(precision, major),

@@ -25,7 +25,7 @@ class Runner(base.Runner):
                 f"{path} cannot be loaded by OpenVINO. Keep its .bin file beside it, or export it again.\n{error}"
             ) from None
         metadata = model.get_rt_info(METADATA).astype(dict) if model.has_rt_info(METADATA) else {}
-        self.description = Description.parse(metadata, path)
+        self.description = Description.parse({key: text.astype(str) for key, text in metadata.items()}, path)
         self.versions = {"openvino": openvino.__version__}
         self.concurrent = options.many
         settings = {
