@@ -6,13 +6,13 @@ The paper gives no wiring; docs/yolo-dos.md records this one, and where it depar
 from typing import Any
 
 import torch
-from timm.models.ghostnet import ghostnetv3_100
 from torch import Tensor, nn
 from torch.nn import functional as F
 from ultralytics.nn.modules import C2PSA, SPPF, C3k2, Conv
 from ultralytics.utils.torch_utils import initialize_weights
 
 from detlab.models.detector import DenseDetector, Maps, MapShape, Part
+from detlab.models.ghostnet import ghostnet
 from detlab.models.head import Head
 from detlab.models.msnfca import Msnfca
 from detlab.models.psienet import PsieNet
@@ -29,11 +29,11 @@ class GhostBackbone(nn.Module):
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
-        ghostnet = ghostnetv3_100(num_classes=0)
-        stages = ghostnet.blocks[:_STAGES]
+        network = ghostnet()
+        stages = network.blocks[:_STAGES]
         ends = torch.tensor([len(stage) for stage in stages]).cumsum(0).tolist()
         self.taps = [ends[stage] - 1 for stage in _READ_AFTER]
-        self.stem = nn.Sequential(ghostnet.conv_stem, ghostnet.bn1, ghostnet.act1)
+        self.stem = nn.Sequential(network.conv_stem, network.bn1, network.act1)
         widths = [block.ghost2.out_chs for stage in stages for block in stage]
         self.blocks = nn.ModuleList(block for stage in stages for block in stage)
         self.top = nn.Sequential(SPPF(widths[-1], 256), C2PSA(256, 256))
