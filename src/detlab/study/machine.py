@@ -47,6 +47,7 @@ def quieten_libraries() -> None:
         HF_HUB_DISABLE_TELEMETRY="1",
         MLFLOW_DISABLE_TELEMETRY="true",
         NNCF_CI="1",
+        OPENVINO_TELEMETRY_OPTOUT="1",
         ORT_DISABLE_TELEMETRY="1",
         PREFECT_SERVER_ANALYTICS_ENABLED="false",
         RAY_USAGE_STATS_ENABLED="0",

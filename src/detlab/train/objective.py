@@ -33,7 +33,7 @@ class Objective(nn.Module):
         self.detector, self.distiller, self.hardware = detector, distiller, hardware
         self.grid: Grid | None = None
         if isinstance(detector, DenseDetector):
-            self.grid = Grid(tuple(int(stride) for stride in detector.head.stride), *(run.train.window,) * 2)
+            self.grid = Grid(tuple(shape.stride for shape in detector.shapes.neck), *(run.train.window,) * 2)
             self.loss = DetectionLoss(self.grid, run.architecture, run.train)
         self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if distiller:
@@ -52,10 +52,10 @@ class Objective(nn.Module):
     def _run_network(self, images: Tensor) -> tuple[list[Logits], dict[str, Tensor]]:
         """The part of a step whose shapes never change, and so can be compiled."""
         assert isinstance(self.detector, DenseDetector)
-        maps, head = self.detector.maps(images), self.detector.head
-        branches = [run_branch(head.one2many, maps.neck)]
-        if hasattr(head, "one2one_cv2"):
-            branches.append(run_branch(head.one2one, [level.detach() for level in maps.neck]))
+        maps = self.detector.maps(images)
+        # A one-to-one branch learns from the maps, but does not shape them.
+        inputs = maps.neck, [level.detach() for level in maps.neck]
+        branches = [run_branch(*pair) for pair in zip(self.detector.branches, inputs, strict=False)]
         return branches, {"distill": self.distiller(images, maps)} if self.distiller else {}
 
     def forward(self, batch: Batch, progress: float = 0.0) -> dict[str, Tensor]:

@@ -1,0 +1,54 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from detlab.data.demo import generate
+from detlab.data.formats import read_dataset
+from detlab.files import file_digest
+from detlab.models.registry import build
+from detlab.study.data import DemoSettings
+from detlab.study.schema import Job, Run, Student
+from detlab.train.trainer import Trainer
+
+
+@pytest.fixture(scope="session")
+def hashed():
+    """Reads a folder into the record that curation would make of it, had it nothing to drop."""
+
+    def hashed(folder):
+        dataset = read_dataset(folder).dataset
+        splits = {
+            name: replace(split, digests=[file_digest(folder / file) for file in split.files])
+            for name, split in dataset.splits.items()
+        }
+        return replace(dataset, splits=splits), folder
+
+    return hashed
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory, hashed):
+    folder = tmp_path_factory.mktemp("scenes") / "demo"
+    generate(folder, DemoSettings(train=10, val=4, size=64))
+    return hashed(folder)
+
+
+@pytest.fixture(scope="session")
+def visdrone(samples, hashed):
+    return hashed(samples / "visdrone")
+
+
+@pytest.fixture(scope="session")
+def make_trainer(scenes):
+    def make_trainer(model="yolo11n", seed=0, data=scenes, teacher=None, **recipe):
+        recipe = {"epochs": 3, "image_size": 64, "batch": 4, "nominal_batch": 8, "warmup_epochs": 1} | recipe
+        run = Student(model=model, train=recipe, teacher="t") if teacher else Run(model=model, train=recipe)
+        dataset, folder = data
+        torch.manual_seed(seed)
+        detector = build(run.architecture, len(dataset.classes))
+        taught_by = build(Run(model=teacher).architecture, len(dataset.classes)) if teacher else None
+        return Trainer(Job("run", seed, run), detector, taught_by, dataset, folder)
+
+    yield make_trainer
+    torch.use_deterministic_algorithms(False)

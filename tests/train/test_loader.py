@@ -1,0 +1,106 @@
+import colorsys
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from detlab.data.images import GREY
+from detlab.errors import InputError
+from detlab.train.cache import ImageCache
+from detlab.train.colour import recolour
+from detlab.train.mosaic import Labels, blank_ignored
+
+
+def test_colour_changes_equal_the_standard_librarys_hsv():
+    random = np.random.default_rng(0)
+    pixels = random.integers(256, size=(4, 1, 50, 3), dtype=np.uint8)
+    pixels[:, 0, :4] = [(0, 0, 0), (255, 255, 255), (9, 9, 9), (200, 200, 3)]
+    changes = [(0, 1, 1), (0.015, 1.7, 0.6), (-0.3, 0.3, 1.4), (0.9, 1.2, 1.1)]
+    expected = [
+        colorsys.hsv_to_rgb((h + turn) % 1, min(s * saturate, 1), min(v * brighten, 1))
+        for image, (turn, saturate, brighten) in zip(pixels, changes, strict=True)
+        for h, s, v in (colorsys.rgb_to_hsv(*pixel) for pixel in image[0] / 255)
+    ]
+    found = recolour(torch.from_numpy(pixels), torch.tensor(changes))
+    np.testing.assert_allclose(found.reshape(-1, 3), expected, atol=1e-5)
+
+
+@pytest.fixture(scope="module")
+def white_boxes(tmp_path_factory, hashed):
+    """Black frames, each with a white object and a blue ignored region."""
+    folder = tmp_path_factory.mktemp("boxes")
+    for split, count in (("train", 8), ("val", 1)):
+        for part in ("images", "annotations"):
+            (folder / split / part).mkdir(parents=True)
+        for index in range(count):
+            image = np.zeros((144, 256, 3), np.uint8)
+            left, top = 20 + 20 * index, 10 + 4 * index
+            image[top : top + 40, left : left + 56] = 255
+            image[96:136, 30:200] = (255, 0, 0)
+            cv2.imwrite(str(folder / split / f"images/{split}{index}.png"), image)
+            rows = f"{left},{top},56,40,1,4,0,0\n30,96,170,40,0,0,0,0\n"
+            (folder / split / f"annotations/{split}{index}.txt").write_text(rows)
+    return hashed(folder)
+
+
+@pytest.mark.parametrize("recipe", [{"close_mosaic": 0}, {"mosaic": 0}, {"close_mosaic": 0, "crop": 64}, {"crop": 64}])
+def test_boxes_stay_on_their_objects(make_trainer, white_boxes, recipe):
+    loader = make_trainer(data=white_boxes, image_size=128, flip_vertical=0.5, **recipe).loader
+    seen = 0
+    for batch in (batch for epoch in range(3) for batch in loader.epoch(epoch)):
+        for pixels, boxes in zip(batch.pixels, batch.boxes.split(batch.counts), strict=True):
+            white = (pixels > 127).all(2)
+            for box in boxes:
+                left, top, right, bottom = box.round().int().tolist()
+                assert white[top + 1 : bottom - 1, left + 1 : right - 1].all()
+                near = white[max(top - 1, 0) : bottom + 1, max(left - 1, 0) : right + 1].sum()
+                assert abs(near - (box[2:] - box[:2]).prod()) <= (box[2:] - box[:2]).sum() * 1.2
+                seen += 1
+    assert seen > 8
+
+
+def test_ignored_regions_are_not_taught_as_background(make_trainer, white_boxes):
+    trainer = make_trainer(data=white_boxes, image_size=128, close_mosaic=0, precision="fp32")
+    batch = next(trainer.loader.epoch(0))
+    x, y = trainer.objective.grid.anchors[:, :2].astype(int).T
+    blue = (batch.pixels[:, y, x] == torch.tensor([0, 0, 255])).all(2).flatten()
+    black = (batch.pixels[:, y, x] == 0).all(2).flatten()
+    assert blue.sum() > 20
+    assert not batch.background[blue].any() and batch.background[black].all()
+    everywhere = batch._replace(background=torch.ones_like(batch.background))
+    assert trainer.objective(batch)["cls"] < trainer.objective(everywhere)["cls"]
+
+
+def test_blanking_spares_the_objects_in_an_ignored_region():
+    canvas = np.zeros((8, 8, 3), np.uint8)
+    blank_ignored(canvas, Labels(np.array([[2.0, 2, 4, 4], [0, 0, 6, 6]]), np.array([0, -1]), np.array([False, True])))
+    assert (canvas[..., 0] == GREY).sum() == 36 - 4 and not canvas[2:4, 2:4].any()
+
+
+def pixels_of(trainer):
+    return torch.cat([batch.pixels for batch in trainer.loader.epoch(0)])
+
+
+def test_a_seed_fixes_the_samples_whatever_the_model_or_micro_batch(make_trainer):
+    recipe = {"close_mosaic": 0, "mixup": 0.5}
+    first = pixels_of(make_trainer(**recipe))
+    assert torch.equal(first, pixels_of(make_trainer("yolov8n-p2", micro_batch=2, **recipe)))
+    assert not (first == pixels_of(make_trainer(seed=1, **recipe))).flatten(1).all(1).any()
+
+
+def test_a_truncated_cache_entry_is_decoded_again(scenes):
+    dataset, folder = scenes
+    cache = ImageCache(dataset.splits["train"], folder, 96)
+    whole = cache[0]
+    (entry,) = (path for path in cache.folder.rglob("*") if path.name == cache.split.digests[0])
+    entry.write_bytes(entry.read_bytes()[:1000])
+    assert np.array_equal(cache[0], whole) and entry.stat().st_size == whole.size
+
+
+def test_an_image_edited_since_curation_is_refused(tmp_path, scenes):
+    split = scenes[0].splits["train"]
+    (tmp_path / split.files[0]).parent.mkdir(parents=True)
+    (tmp_path / split.files[0]).write_bytes((scenes[1] / split.files[1]).read_bytes())
+    with pytest.raises(InputError, match="has changed since it was curated"):
+        ImageCache(split, tmp_path, 160)[0]

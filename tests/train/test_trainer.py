@@ -1,0 +1,113 @@
+import errno
+from itertools import islice
+from pathlib import Path
+
+import pytest
+import torch
+
+from detlab.errors import InputError
+from detlab.train import resume
+
+
+def weights(trainer, folder):
+    list(trainer.train(folder))
+    return trainer.optimiser.average.state_dict()
+
+
+def same(one, other):
+    return all(torch.equal(one[name], other[name]) for name in one)
+
+
+@pytest.mark.parametrize("case", [{"model": "yolo-ds-n"}, {"teacher": "yolo11n", "optimizer": "adamw"}])
+def test_a_resumed_training_ends_on_the_same_bits(make_trainer, tmp_path, case):
+    """Both cases draw noise, and have gradients waiting at the end of an epoch."""
+    case = case | {"close_mosaic": 1, "validate_every": 2, "nominal_batch": 12}
+    unbroken = weights(make_trainer(**case), tmp_path / "unbroken")
+    broken = make_trainer(**case)
+    list(islice(broken.train(tmp_path / "broken"), 2))
+    assert any(gradient.any() for gradient in broken.optimiser.gradients)
+    resumed = make_trainer(**case)
+    assert same(unbroken, weights(resumed, tmp_path / "broken"))
+    assert resumed.history[:2] == broken.history and "val/AP" in resumed.history[1]
+
+
+def test_weights_follow_the_seed_and_not_the_worker_count(make_trainer, tmp_path, monkeypatch):
+    alone = weights(make_trainer(epochs=1), tmp_path / "alone")
+    monkeypatch.setenv("DETLAB_WORKERS", "3")
+    assert same(alone, weights(make_trainer(epochs=1), tmp_path / "workers"))
+    assert not same(alone, weights(make_trainer(epochs=1, seed=1), tmp_path / "other"))
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(make_trainer, tmp_path, monkeypatch):
+    epochs = make_trainer().train(tmp_path)
+    next(epochs)
+    write = Path.write_bytes
+
+    def fill(path, data):
+        write(path, data[:1000])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", fill)
+    with pytest.raises(OSError, match="No space"):
+        next(epochs)
+    assert [path.name for path in tmp_path.iterdir()] == [resume.STATE]
+    assert len(resume.load_state(tmp_path)["history"]) == 1
+
+
+def test_a_truncated_checkpoint_is_named(tmp_path):
+    resume.save_state(tmp_path, {"weights": torch.ones(1000)})
+    path = tmp_path / resume.STATE
+    path.write_bytes(path.read_bytes()[:2000])
+    with pytest.raises(InputError, match=r"state\.pt is damaged"):
+        resume.load_state(tmp_path)
+
+
+def test_a_loss_that_turns_nan_stops_the_run_and_is_named(make_trainer, tmp_path):
+    trainer = make_trainer(teacher="yolo11n", nominal_batch=64, warmup_epochs=0)
+    next(trainer.objective.distiller.parameters()).data.fill_(float("nan"))
+    with pytest.raises(InputError, match=r"not finite in epoch 1, in: distill\."):
+        weights(trainer, tmp_path)
+    assert resume.load_state(tmp_path) is None
+
+
+def test_running_out_of_memory_names_the_setting(make_trainer, tmp_path):
+    trainer = make_trainer()
+    trainer.objective.register_forward_pre_hook(lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(InputError, match=r"Set train\.micro_batch to 2"):
+        weights(trainer, tmp_path)
+
+
+def test_micro_batches_make_as_many_updates_as_whole_ones(make_trainer, tmp_path):
+    trainer = make_trainer(epochs=1, nominal_batch=4, micro_batch=2)
+    sizes = []
+    trainer.objective.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0].pixels)))
+    weights(trainer, tmp_path)
+    assert sizes == [2] * 6 and trainer.optimiser.updates == 3
+
+
+def test_warm_up_and_decay_follow_the_recipe(make_trainer):
+    optimiser = make_trainer(epochs=10, warmup_epochs=2, nominal_batch=20).optimiser  # Three batches an epoch.
+    optimiser.update(3)
+    weight, norm, bias = optimiser.rule.param_groups
+    assert weight["lr"] == norm["lr"] == pytest.approx(0.5 * 0.00901)
+    assert bias["lr"] == pytest.approx((0.1 + 0.00901) / 2) and bias["momentum"] == pytest.approx((0.8 + 0.937) / 2)
+    optimiser.update(20)
+    assert [optimiser.is_due(step) for step in (24, 25)] == [False, True]
+    assert bias["lr"] == pytest.approx(0.01 * (1 - 0.6 * 0.99))
+
+
+@pytest.mark.parametrize("model", ["yolo11n", "yolo26n", "retinanet"])
+def test_a_batch_with_no_objects_trains(make_trainer, scenes, model):
+    dataset, folder = scenes
+    train = dataset.splits["train"]
+    empty = train.select(range(len(train)), keep=train.labels > 99)
+    data = type(dataset)(dataset.format, dataset.classes, dataset.class_ids, dataset.splits | {"train": empty}), folder
+    trainer = make_trainer(model, data=data, batch=2)
+    terms = trainer.run_step(0, trainer.loader.epoch(0))
+    assert torch.isfinite(torch.stack(list(terms.values()))).all() and sum(terms.values()) > 0
+
+
+def test_progress_names_the_run_the_epoch_the_losses_and_the_time_left(make_trainer, tmp_path, capsys):
+    weights(make_trainer(epochs=1), tmp_path)
+    words = capsys.readouterr().out.splitlines()[-1].split()
+    assert words[:4] == ["run-0", "epoch", "1/1", "box"] and words[-2:] == ["0:00:00", "left"]
