@@ -76,7 +76,7 @@ def unpack(path: Path, folder: Path) -> None:
             _check_room(path, sum(member.file_size for member in members.values()), folder.parent)
             wrapped = len({name.parts[0] for name in members}) == 1 and all(len(name.parts) > 1 for name in members)
             folder.mkdir()
-            for name, member in tqdm(members.items(), f"Unpacking {path.name}", unit=" files", delay=1):
+            for name, member in tqdm(members.items(), f"Unpacking {path.name}", unit=" files", delay=1, disable=None):
                 target = folder.joinpath(*name.parts[wrapped:])
                 target.parent.mkdir(parents=True, exist_ok=True)
                 with zipped.open(member) as source, target.open("wb") as sink:

@@ -23,6 +23,10 @@ class Counts(BaseModel):
     others: int
     """VisDrone's rows that count for nothing."""
 
+    def __str__(self) -> str:
+        others = f", {self.others:,} others" if self.others else ""
+        return f"{self.images:,} images, {self.boxes:,} boxes, {self.ignored_regions:,} ignored regions{others}"
+
 
 class Finding(BaseModel):
     kind: str

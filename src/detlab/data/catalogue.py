@@ -91,7 +91,7 @@ class Catalogue:
         """For each file of the view whose `field` has a value that a file of `split` has too, the first such file."""
         theirs = self.remaining(split).exists(field).values([field, "file"])
         first = dict(sorted(zip(*theirs, strict=True), reverse=True))
-        ours = view.select_by(field, list(first)).values(["file", field]) if first else ([], [])
+        ours = view.select_by(field, list(first)).values(["file", field])
         return {file: first[value] for file, value in sorted(zip(*ours, strict=True))}
 
     def duplicates(self, view: fo.DatasetView) -> dict[str, str]:

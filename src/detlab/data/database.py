@@ -2,6 +2,7 @@
 
 import os
 import site
+import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,10 +10,18 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from detlab.data.mongodb import serving
+from detlab.data.mongodb import LOOPBACK, serving
 from detlab.errors import InputError
 from detlab.files import remove
 from detlab.study import machine
+
+
+def check_port(port: int) -> None:
+    """FiftyOne would join whichever of its apps has the port, and so show another database."""
+    try:
+        socket.create_server((LOOPBACK, port or -1)).close()
+    except (OSError, OverflowError):
+        raise InputError(f"Port {port} is in use or not allowed. Choose another with --port.") from None
 
 
 @contextmanager

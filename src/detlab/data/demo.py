@@ -47,7 +47,8 @@ def generate(folder: Path, settings: DemoSettings) -> None:
 
 
 def _scene(random: np.random.Generator, size: int) -> tuple[Image, list[tuple[int, ...]]]:
-    image, taken, rows = _ground(random, size), np.zeros((size, size), np.bool_), []
+    image, taken = _ground(random, size), np.zeros((size, size), np.bool_)
+    rows: list[tuple[int, ...]] = []
 
     def place(width: int, height: int) -> Box | None:
         left, top = (int(random.integers(1, size - side)) for side in (width, height))

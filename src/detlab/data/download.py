@@ -61,7 +61,7 @@ def _continue(url: str, part: Path, version: Path) -> None:
         total = have + int(length) if length.isdecimal() else None
         with (
             part.open("ab" if have else "wb") as stream,
-            tqdm(desc=part.stem, total=total, initial=have, unit="B", unit_scale=True, delay=1) as bar,
+            tqdm(desc=part.stem, total=total, initial=have, unit="B", unit_scale=True, delay=1, disable=None) as bar,
         ):
             version.write_text(response.headers.get("ETag") or response.headers.get("Last-Modified", ""), "utf-8")
             for chunk in response.iter_content(2**16):

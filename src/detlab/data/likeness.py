@@ -50,7 +50,7 @@ def survey(root: Path, dataset: Dataset, memory: Path | None = None) -> tuple[di
                 split.digests,
                 split.sizes.tolist(),
             )
-            shown = tqdm(results, f"Decoding {name}", len(split), unit=" images", delay=1)
+            shown = tqdm(results, f"Decoding {name}", len(split), unit=" images", delay=1, disable=None)
             for found, file, digest in zip(shown, split.files, split.digests, strict=True):
                 if found is None:
                     message = "is cut short or damaged, and cannot be read as an image. Replace or remove it."

@@ -57,7 +57,9 @@ def scan(root: Path, folders: Sequence[str], memory: Path, remember: bool = True
 
         with ThreadPoolExecutor(machine.threads()) as pool:
             hashed = pool.map(file_digest, (root / file for file in changed))
-            digests.update(zip(changed, tqdm(hashed, "Hashing", len(changed), unit=" files", delay=1), strict=True))
+            digests.update(
+                zip(changed, tqdm(hashed, "Hashing", len(changed), unit=" files", delay=1, disable=None), strict=True)
+            )
         if remember:
             kept = {file: (stamp, digests[file]) for file, stamp in stamps.items() if stamp and stamp[0] < settled}
             with replacing(memory) as draft:

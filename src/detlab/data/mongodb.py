@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from detlab.errors import InputError
 from detlab.study import machine
 
 OLDEST = 6
+LOOPBACK = "127.0.0.1"
 _OTHER_WAYS = (
     f"put a `mongod` {OLDEST} or later on PATH (such as conda-forge's `mongodb`), "
     f"or set {machine.MONGODB.name} to a running server."
@@ -51,8 +53,7 @@ def install(prefix: Path) -> Path:
     """conda-forge's build."""
     import rattler
 
-    async def fetch() -> None:
-        cache = machine.cache_folder() / "conda"
+    async def fetch(cache: Path) -> None:
         records = await rattler.solve(
             ["conda-forge"],
             [f"mongodb >={OLDEST}"],
@@ -62,7 +63,8 @@ def install(prefix: Path) -> Path:
         await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=sys.stderr.isatty())
 
     try:
-        asyncio.run(fetch())
+        with tempfile.TemporaryDirectory(prefix="conda-", dir=machine.cache_folder()) as cache:
+            asyncio.run(fetch(Path(cache)))
     except Exception as error:  # rattler's errors share no narrower base.
         raise InputError(f"MongoDB could not be installed from conda-forge: {error}\nInstead, {_OTHER_WAYS}") from None
     if not works(prefix / "bin/mongod"):
@@ -79,7 +81,7 @@ def serving(folder: Path) -> Iterator[str]:
     log, prctl = folder / "mongod.log", ctypes.CDLL(None).prctl
     options = {
         "dbpath": folder,
-        "bind_ip": "127.0.0.1",
+        "bind_ip": LOOPBACK,
         "port": 0,
         "wiredTigerCacheSizeGB": 0.5,
         "wiredTigerEngineConfigString": "log=(prealloc=false,file_max=10MB)",
@@ -101,7 +103,7 @@ def serving(folder: Path) -> Iterator[str]:
             if server.poll() is not None or time.monotonic() > deadline:
                 raise InputError(f"MongoDB did not start; see {log}. Deleting {folder} is safe: it is rebuilt.")
             time.sleep(0.05)
-        yield f"mongodb://127.0.0.1:{int(ready[1])}"
+        yield f"mongodb://{LOOPBACK}:{int(ready[1])}"
     finally:
         server.terminate()
         server.wait()

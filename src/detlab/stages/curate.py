@@ -64,7 +64,7 @@ def run(lab: Lab, study: Study) -> None:
     for line in card.notes + [f"{f.title} ({f.split or 'all'}): {f.count:,} {f.action}" for f in card.findings]:
         print(line)
     for name, kept in card.kept_counts.items():
-        print(f"{name}: {kept.images:,} images, {kept.boxes:,} boxes, {kept.ignored_regions:,} ignored regions")
+        print(f"{name}: {kept}")
 
 
 def open_database(lab: Lab, afresh: bool) -> AbstractContextManager[None]:

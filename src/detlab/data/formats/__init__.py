@@ -37,6 +37,8 @@ class Reading:
     """Without the rows and images that could not be read."""
     problems: list[Problem]
     origins: dict[str, Origins]
+    root: Path | None
+    """Where the images' paths start; None where a COCO file was read without them."""
     unused: list[str]
     """Images in the folder that belong to no split."""
 
@@ -121,4 +123,5 @@ def _assemble(folder: Folder, format: str, sheet: Sheet) -> Reading:
     unused = [image for image in folder.images if image not in seen]
     for home, count in Counter(map(posixpath.dirname, unused)).items():
         folder.remark(home or ".", f"{count:,} of its images are in no split's labels, and are not used.")
-    return Reading(Dataset(format, sheet.classes, sheet.class_ids, splits), folder.problems, origins, unused)
+    root = folder.root if folder.files else None
+    return Reading(Dataset(format, sheet.classes, sheet.class_ids, splits), folder.problems, origins, root, unused)

@@ -79,7 +79,8 @@ class Folder:
         return next(filter(None, found), [])
 
     def report(self, file: str, line: int | None, message: str, entry: Entry | None = None) -> None:
-        self.problems.append(Problem(file, line, message, split=entry and entry.split, image=entry and entry.file))
+        split, image = (entry.split, entry.file) if entry else (None, None)
+        self.problems.append(Problem(file, line, message, split=split, image=image))
 
     def remark(self, file: str, message: str) -> None:
         self.problems.append(Problem(file, None, message, broken=False))

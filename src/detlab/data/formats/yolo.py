@@ -15,7 +15,7 @@ from detlab.data.formats.sheet import Folder, Sheet, endings
 from detlab.data.naming import comparable, split_of, stem
 
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
-_NOTHING = ("", "null", "~", None, [])
+_NOTHING = ("", "null", "~", None)
 _FARTHEST = 2
 """A box may overhang its image, but a coordinate beyond this is no fraction of it."""
 
@@ -97,9 +97,9 @@ def read(folder: Folder) -> Sheet:
     sizes = np.array([entry.size for entry in entries], np.float64).reshape(-1, 2)[rows.owners]
     # Six decimals of a fraction hold a hundredth of a pixel; what lies below that is rounding noise.
     boxes = (_fractions(rows, has_keypoints) * np.tile(sizes, 2)).round(2) + 0.0
-    label, ignored = rows.column(0).astype(np.int64), np.zeros(len(boxes), np.bool_)
+    indices, ignored = rows.column(0).astype(np.int64), np.zeros(len(boxes), np.bool_)
     ids = list(range(len(classes)))
-    return Sheet(classes, ids, entries, rows.owners, rows.lines, boxes, label, ignored, boxes[:, 2] * boxes[:, 3])
+    return Sheet(classes, ids, entries, rows.owners, rows.lines, boxes, indices, ignored, boxes[:, 2] * boxes[:, 3])
 
 
 def _fractions(rows: Rows, has_keypoints: bool) -> NDArray[np.float64]:
