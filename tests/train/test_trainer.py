@@ -21,7 +21,7 @@ def same(one, other):
 @pytest.mark.parametrize("case", [{"model": "yolo-ds-n"}, {"teacher": "yolo11n", "optimizer": "adamw"}])
 def test_a_resumed_training_ends_on_the_same_bits(make_trainer, tmp_path, case):
     """Both cases draw noise, and have gradients waiting at the end of an epoch."""
-    case = case | {"close_mosaic": 1, "validate_every": 2, "nominal_batch": 12}
+    case = case | {"close_mosaic": 1, "validate_every": 2, "nominal_batch": 16}
     unbroken = weights(make_trainer(**case), tmp_path / "unbroken")
     broken = make_trainer(**case)
     list(islice(broken.train(tmp_path / "broken"), 2))

@@ -66,6 +66,8 @@ class Lab:
         """The folder on this machine that the record's file names start from."""
         if data.source == "demo":
             return self.fetched / "scenes"
+        if data.keep_copy:
+            return self.fetched / "copy"
         if data.source in NAMED_SOURCES:
             return machine.cache_folder() / "datasets" / data.source
         return self.home / Path(machine.DATA.get() or data.source).expanduser()

@@ -44,7 +44,7 @@ class Trainer:
         self.loader = Loader(self.images["train"], self.settings, job.seed, self.objective.grid, self.hardware)
         self.parallel = None
         if self.hardware.processes > 1:
-            self.parallel = DistributedDataParallel(self.objective, broadcast_buffers=False)
+            self.parallel = DistributedDataParallel(self.objective)
         self.optimiser = Optimiser(self.objective, detector, self.settings, self.loader.steps, self.hardware)
         self.history: list[dict[str, float]] = []
         self.gradient_norms: dict[str, float] = {}

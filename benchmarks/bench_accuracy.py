@@ -1,0 +1,44 @@
+"""Whether speed costs accuracy: both trainers on the demo's scenes and recipe, three seeds, one scorer."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import Entry
+from benchmarks.bench_train import apart
+from benchmarks.stock import read_hashed, stock_trainer, yolo_copy
+from detlab.data.demo import generate
+from detlab.study.presets import presets
+from detlab.study.reading import read_study
+from detlab.study.schema import Job
+
+DEMO = read_study(presets()["demo"])
+RUN = DEMO.runs["yolo11n"]
+
+
+def final_ap(seed: int, scratch: Path, peer: bool) -> float:
+    import torch
+
+    from detlab.models.registry import build
+    from detlab.train.trainer import Trainer
+    from detlab.train.validation import validate
+
+    dataset = read_hashed(scratch / "scenes")
+    torch.manual_seed(seed)
+    detector = build(RUN.architecture, len(dataset.classes))
+    if peer:
+        stock = stock_trainer(RUN.model, scratch / "yolo/data.yaml", RUN.train, scratch, seed=seed)
+        stock.train()
+        detector.network.load_state_dict(stock.ema.ema.state_dict())
+    trainer = Trainer(Job(RUN.model, seed, RUN), detector, None, dataset, scratch / "scenes")
+    if not peer:
+        list(trainer.train(scratch / f"resume-{seed}"))
+    pixels = RUN.train.batch * RUN.train.window**2
+    return validate(trainer.optimiser.average, dataset, trainer.images["val"], pixels, trainer.hardware)["val/AP"]
+
+
+def run(scratch: Path) -> Iterator[Entry]:
+    generate(scratch / "scenes", DEMO.data.demo)
+    yolo_copy(scratch / "scenes", scratch / "yolo")
+    for seed in range(3):
+        for name in ("detlab", "ultralytics"):
+            yield Entry(f"accuracy/seed-{seed}/{name}", apart(final_ap, seed, scratch, name != "detlab"), None, "AP")
