@@ -57,14 +57,23 @@ def connected(folder: Path, afresh: bool) -> Iterator[None]:
             from fiftyone.core.odm import database
             from pymongo.errors import PyMongoError
 
-        # Both matter to a process that opens one lab after another.
         fiftyone.config.database_uri = address
-        stack.callback(database._disconnect)
+        stack.callback(_disconnect)
         try:
             database.get_db_conn()
         except (ConnectionError, RuntimeError, ValueError, PyMongoError) as error:
             raise InputError(f"MongoDB cannot be used: {error}. Check {machine.MONGODB.name}, or unset it.") from None
         yield
+
+
+def _disconnect() -> None:
+    """Or FiftyOne would wait, at exit or in the next lab that this process opens, for a server that is gone."""
+    from fiftyone.core.odm import database
+    from fiftyone.factory import repo_factory
+
+    database._disconnect()
+    repo_factory._db = None
+    repo_factory.RepositoryFactory.repos.clear()
 
 
 @contextmanager

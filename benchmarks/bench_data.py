@@ -1,0 +1,148 @@
+"""Reading and curating datasets the size of VisDrone and COCO, which are made by repeating the real samples."""
+
+import ast
+import itertools
+import json
+import multiprocessing
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import SAMPLES, Entry
+from detlab.data.formats import read_dataset
+from detlab.data.formats.visdrone import CLASSES
+from detlab.stages import curate, fetch
+from detlab.study.lab import Lab
+from detlab.study.schema import Study
+
+VISDRONE = {"train": 6_471, "val": 548}
+COCO_IMAGES, COCO_BOXES = 118_000, 860_000
+TRAIN = "VisDrone2019-DET-train"
+
+
+def run(scratch: Path) -> Iterator[Entry]:
+    whole = scratch / "whole"
+    for split, count in VISDRONE.items():
+        _repeat(SAMPLES / f"visdrone/VisDrone2019-DET-{split}", whole / f"VisDrone2019-DET-{split}", count)
+    ours, peer = [], []
+    for attempt in range(3):
+        ours.append(_apart(_read, whole / TRAIN))
+        _link(whole / TRAIN, scratch / f"peer-{attempt}" / TRAIN, 1)
+        peer.append(_apart(_convert_and_scan, scratch / f"peer-{attempt}"))
+    yield Entry("data/read", min(ours)[0], min(peer)[0], "s")
+    yield Entry("data/read-memory", min(ours)[1], None, "GB")
+    yield from _entries("curate", _apart(_fetch_and_curate, whole, scratch / "lab"))
+
+    _link(whole / TRAIN, scratch / "tenfold" / TRAIN, 10)
+    yield from _entries("read-tenfold", _apart(_read, scratch / "tenfold"))
+    # Decoding is one independent step an image, and ten times the images would fill the disk.
+    yield from _entries("catalogue", _apart(_catalogue, whole, scratch / "onefold-lab", 1))
+    yield from _entries("catalogue-tenfold", _apart(_catalogue, whole, scratch / "tenfold-lab", 10))
+
+    _write_coco(scratch / "instances_train.json")
+    yield from _entries("read-coco", _apart(_read, scratch / "instances_train.json"))
+
+
+def _entries(name: str, figures: tuple[float, float]) -> list[Entry]:
+    return [Entry(f"data/{name}", figures[0], None, "s"), Entry(f"data/{name}-memory", figures[1], None, "GB")]
+
+
+def _apart(work: Callable[..., float], *arguments: object) -> tuple[float, float]:
+    """The seconds that the work reports, and its peak memory, in a process of its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_peak, work, *arguments).result()
+
+
+def _with_peak(work: Callable[..., float], *arguments: object) -> tuple[float, float]:
+    seconds = work(*arguments)
+    # getrusage would include the peak of the parent, from before the fork.
+    return seconds, int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
+
+
+def _repeat(source: Path, target: Path, count: int) -> None:
+    """Bytes after a JPEG's end make each copy a file of its own, so that none is dropped as a duplicate."""
+    for part in ("images", "annotations"):
+        (target / part).mkdir(parents=True)
+    for index, image in zip(range(count), itertools.cycle(sorted((source / "images").iterdir()))):
+        name = f"{image.stem[:-7]}{index:07}"
+        (target / f"images/{name}.jpg").write_bytes(image.read_bytes() + b"%d\xff\xd9" % index)
+        shutil.copyfile(source / f"annotations/{image.stem}.txt", target / f"annotations/{name}.txt")
+
+
+def _link(source: Path, target: Path, times: int) -> None:
+    for part in ("images", "annotations"):
+        (target / part).mkdir(parents=True)
+        for path, copy in itertools.product((source / part).iterdir(), range(times)):
+            (target / part / f"{path.stem}-{copy}{path.suffix}").hardlink_to(path)
+
+
+def _write_coco(path: Path) -> None:
+    """With the real polygons, which are most of the real file's bytes."""
+    sample = json.loads((SAMPLES / "coco/annotations/instances_train2017.json").read_bytes())
+    images = zip(range(COCO_IMAGES), itertools.cycle(sample["images"]))
+    boxes = zip(range(COCO_BOXES), itertools.cycle(sample["annotations"]))
+    sample["images"] = [image | {"id": index, "file_name": f"{index:012}.jpg"} for index, image in images]
+    sample["annotations"] = [box | {"id": index, "image_id": index % COCO_IMAGES} for index, box in boxes]
+    path.write_text(json.dumps(sample))
+
+
+def _read(path: Path) -> float:
+    start = time.perf_counter()
+    reading = read_dataset(path)
+    seconds = time.perf_counter() - start
+    if reading.problems:
+        raise RuntimeError(reading.problems[0])
+    return seconds
+
+
+def _convert_and_scan(root: Path) -> float:
+    """Ultralytics' own converter, which lives in its VisDrone.yaml, then the scan that its dataset starts with."""
+    from ultralytics.data.dataset import YOLODataset
+    from ultralytics.utils import ROOT, TQDM, YAML
+
+    script = ast.parse(YAML.load(ROOT / "cfg/datasets/VisDrone.yaml")["download"])
+    script.body = [node for node in script.body if isinstance(node, ast.FunctionDef)]
+    scope: dict = {"TQDM": TQDM}
+    exec(compile(script, "VisDrone.yaml", "exec"), scope)
+    start = time.perf_counter()
+    scope["visdrone2yolo"](root, "train")
+    scanned = YOLODataset(str(root / "images/train"), data={"names": dict(enumerate(CLASSES))}, augment=False)
+    seconds = time.perf_counter() - start
+    if len(scanned) < 0.95 * len(list((root / "images/train").iterdir())):
+        raise RuntimeError("Ultralytics left out too many images for a fair comparison.")
+    return seconds
+
+
+def _fetch_and_curate(source: Path, root: Path) -> float:
+    """With nothing remembered: hashing, decoding, FiftyOne's import and the database's start are all counted."""
+    sections = {"teachers": {}, "runs": {}, "students": {}, "targets": {}}
+    study = Study.model_validate({"data": {"source": str(source)}, "seeds": [0], **sections})
+    start = time.perf_counter()
+    fetch.run(Lab(root), study)
+    curate.run(Lab(root), study)
+    return time.perf_counter() - start
+
+
+def _catalogue(source: Path, root: Path, times: int) -> float:
+    """Curation after decoding: loading FiftyOne, finding duplicates and leaks, and mending boxes."""
+    from detlab.data import curation
+    from detlab.data.intake import Intake
+
+    dataset, splits = read_dataset(source).dataset, {}
+    for name, split in dataset.splits.items():
+        files = [f"{copy}/{file}" for copy in range(times) for file in split.files]
+        splits[name] = replace(split.select(np.tile(np.arange(len(split)), times)), files=files, digests=files)
+    dataset, random = replace(dataset, splits=splits), np.random.default_rng(0)
+    signatures = {file: int.from_bytes(random.bytes(8)) for split in splits.values() for file in split.files}
+    with curate.open_database(Lab(root), afresh=True):
+        from detlab.data.catalogue import Catalogue
+
+        start = time.perf_counter()
+        catalogue = Catalogue.build("bench", dataset, source, None)
+        curation.curate(Intake(dataset, signatures, {}, [], []), catalogue, set(), allow_leaks=False)
+        return time.perf_counter() - start
