@@ -55,21 +55,23 @@ def _entries(lab: Lab, study: Study, results: Results) -> list[Entry]:
 
 
 def _lacks(store: Store, study: Study, entries: list[Entry]) -> bool:
-    return not ledger.published(store, study.name).issuperset(entry.digest for entry in entries)
+    return not ledger.holdings(store, study.name).digests.issuperset(entry.digest for entry in entries)
 
 
 def _publish(lab: Lab, study: Study, results: Results, entries: list[Entry]) -> None:
     from tqdm import tqdm
 
-    store = Store.of(lab)
-    with store.connect() as client, Outbox(lab).writing_lock:
-        Relay(lab).send(client)
-        made = {}
-        for entry in tqdm(entries, desc="Publishing", unit="run", disable=None):
-            made[entry.name] = run = runs.open_run(client, store, entry)
-            if run.data.tags.get(ledger.PUBLISHED) != entry.digest:
-                runs.write(client, run, entry)
-            if entry is entries[-1]:
-                pass
-            runs.seal(client, run, entry.digest)
-    print(f"Published {len(entries) - 1} runs and the report to the MLflow experiment '{study.name}'.")
+    from detlab.tracking.offer import offer
+    from detlab.tracking.registry import open_registry
+
+    store, (*trainings, report) = Store.of(lab), entries
+    with open_registry(lab, study) as registry:
+        client = registry.client
+        with Outbox(lab).writing_lock:
+            Relay(lab).send(client)
+            shown = tqdm(trainings, desc="Publishing", unit="run", disable=None)
+            run_ids = {entry.name: runs.publish(client, store, entry) for entry in shown}
+        outcome = offer(lab, study, results, registry, run_ids)
+        # Last, so that a study whose registration was cut short still counts as unpublished.
+        runs.publish(client, store, report)
+    print(f"The MLflow experiment '{study.name}' holds its {len(trainings)} trainings and the report. {outcome}")

@@ -59,8 +59,13 @@ def training_entry(lab: Lab, study: Study, results: Results, job: Job) -> Entry:
 
 def export_files(lab: Lab, exports: list[ExportResult]) -> dict[str, Path]:
     """Each built file, by the path that it has in MLflow."""
-    files = ((row.target, lab.root / file) for row in exports for file in (row.file, row.onnx) if file)
-    return {f"exports/{target}/{path.name}": path for target, path in files}
+    files = {}
+    for row in exports:
+        for path in (lab.root / file for file in (row.onnx, row.file) if file):
+            # OpenVINO keeps its weights in a second file.
+            parts = [path] if path.is_dir() else path.parent.glob(f"{path.stem}.*")
+            files |= {f"exports/{row.target}/{part.name}": part for part in parts}
+    return files
 
 
 def report_entry(lab: Lab, study: Study) -> Entry:

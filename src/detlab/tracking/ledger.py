@@ -3,6 +3,7 @@
 import os
 import sqlite3
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,26 +15,32 @@ PUBLISHED = "detlab.published"
 """The tag that holds the hash of a run's contents. It is set last, so an interrupted upload is repeated."""
 
 
-def published(store: Store, experiment: str) -> set[str]:
-    """The hashes of the experiment's complete runs; empty if the store cannot be read."""
-    if store.database:
-        return _from_database(store.database, experiment) if store.database.exists() else set()
-    if store.is_server:
-        return _from_server(store, experiment)
-    return set()
+@dataclass(frozen=True)
+class Holdings:
+    experiment_id: str | None = None
+    digests: frozenset[str] = frozenset()
+    """Of the experiment's complete runs."""
 
 
-def _from_database(path: Path, experiment: str) -> set[str]:
+def holdings(store: Store, experiment: str) -> Holdings:
+    """Empty if the store cannot be read."""
+    if store.database and store.database.exists():
+        return _from_database(store.database, experiment)
+    return _from_server(store, experiment) if store.is_server else Holdings()
+
+
+def _from_database(path: Path, experiment: str) -> Holdings:
     query = """
-        SELECT tags.value FROM tags JOIN runs USING (run_uuid) JOIN experiments USING (experiment_id)
+        SELECT experiment_id, tags.value FROM tags JOIN runs USING (run_uuid) JOIN experiments USING (experiment_id)
         WHERE tags.key = ? AND experiments.name = ?
         AND runs.lifecycle_stage = 'active' AND experiments.lifecycle_stage = 'active'
     """
     with closing(sqlite3.connect(path, timeout=60)) as database:
-        return {digest for (digest,) in database.execute(query, (PUBLISHED, experiment))}
+        rows = database.execute(query, (PUBLISHED, experiment)).fetchall()
+    return Holdings(str(rows[0][0]), frozenset(digest for _, digest in rows)) if rows else Holdings()
 
 
-def _from_server(store: Store, experiment: str) -> set[str]:
+def _from_server(store: Store, experiment: str) -> Holdings:
     import requests
 
     session = requests.Session()
@@ -59,7 +66,7 @@ def _from_server(store: Store, experiment: str) -> set[str]:
             tags = (tag for run in page.get("runs", []) for tag in run["data"].get("tags", []))
             digests.update(tag["value"] for tag in tags if tag["key"] == PUBLISHED)
             if not page.get("next_page_token"):
-                return digests
+                return Holdings(found["experiment_id"], frozenset(digests))
             search["page_token"] = page["next_page_token"]
     except requests.RequestException:
-        return set()
+        return Holdings()

@@ -66,10 +66,15 @@ def write(client: "MlflowClient", run: "Run", entry: Entry) -> None:
             client.log_artifact(run_id, str(path), name.rpartition("/")[0] or None)
 
 
-def seal(client: "MlflowClient", run: "Run", digest: str) -> None:
-    if run.info.status != "FINISHED":
-        client.set_terminated(run.info.run_id)
-    client.set_tag(run.info.run_id, PUBLISHED, digest)
+def publish(client: "MlflowClient", store: Store, entry: Entry) -> str:
+    """Complete the entry's run, and give its id."""
+    run = open_run(client, store, entry)
+    if run.data.tags.get(PUBLISHED) != entry.digest:
+        write(client, run, entry)
+        if run.info.status != "FINISHED":
+            client.set_terminated(run.info.run_id)
+        client.set_tag(run.info.run_id, PUBLISHED, entry.digest)
+    return run.info.run_id
 
 
 def _clear(client: "MlflowClient", run: "Run", folder: str) -> None:

@@ -1,0 +1,36 @@
+"""Run the DAG as a Prefect flow, with ready stages side by side. It shares its cache with `dvc repro`.
+
+Example: detlab run --jobs 4
+"""
+
+import signal
+import sys
+from argparse import ArgumentParser, Namespace
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--jobs", type=int, metavar="N", help="trainings at once on this machine (default: by its GPUs or cores)"
+    )
+
+
+def run(args: Namespace) -> None:
+    from detlab.errors import InputError
+    from detlab.flows.servers import prefect_for_one_run
+    from detlab.study.lab import Lab
+    from detlab.study.reading import read_study
+
+    if args.jobs is not None and args.jobs < 1:
+        raise InputError(f"--jobs {args.jobs}: give 1 or more.")
+    lab = Lab.find()
+    read_study(lab.params)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with prefect_for_one_run(lab):
+        from detlab.flows.study import REFUSED, study_flow
+
+        state = study_flow(str(lab.root), args.jobs, return_state=True)
+    if state.name == REFUSED:
+        raise InputError(state.message)
+    if not state.is_completed():
+        sys.exit(f"detlab: {state.message}")
+    print(f"The report is {lab.reports / 'index.html'}")

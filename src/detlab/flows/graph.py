@@ -1,0 +1,60 @@
+"""DVC's own graph, and its own verdict on whether a stage has to run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from detlab.errors import InputError
+from detlab.study.lab import Lab
+from detlab.study.schema import Study
+from detlab.tracking.credentials import redact
+
+
+def kind_of(stage: str) -> str:
+    return stage.partition("@")[0]
+
+
+class Graph:
+    def __init__(self, repo: Any, study: Study) -> None:
+        self._stages = {stage.addressing: stage for stage in repo.index.stages}
+        self.has_remote = bool(repo.config["core"].get("remote"))
+        self.upstream = {
+            name: [before.addressing for before in repo.index.graph.successors(stage)]
+            for name, stage in self._stages.items()
+        }
+        """In the order of dvc.yaml."""
+        self._teachers = {job.stage: f"teacher@{job.teacher}" for job in study.jobs if job.teacher}
+
+    def needs(self, stage: str) -> list[str]:
+        """The stages that must have succeeded. DVC joins all teachers to all students, through `resolve`."""
+        if stage == "resolve":
+            return [before for before in self.upstream[stage] if kind_of(before) != "teacher"]
+        return self.upstream[stage] + ([self._teachers[stage]] if stage in self._teachers else [])
+
+    def ancestors(self, stage: str) -> list[str]:
+        found, fresh = {}, self.upstream[stage]
+        while fresh:
+            found |= dict.fromkeys(fresh)
+            fresh = list({before for name in fresh for before in self.upstream[name] if before not in found})
+        return list(found)
+
+    def is_stale(self, name: str) -> bool:
+        """Asked once its upstream has ended. It is `Stage.changed` without the lock, which running stages need."""
+        stage = self._stages[name]
+        if stage.always_changed or stage.is_callback or stage.changed_stage():
+            return True
+        return any(entry.status() for entry in (*([] if stage.frozen else stage.deps), *stage.outs))
+
+
+@contextmanager
+def open_graph(lab: Lab, study: Study) -> Iterator[Graph]:
+    from dvc.exceptions import DvcException
+    from dvc.repo import Repo
+
+    try:
+        repo = Repo(str(lab.root))
+        graph = Graph(repo, study)
+    except DvcException as error:
+        raise InputError(redact(f"DVC cannot read this lab: {error}")) from None
+    with repo:
+        yield graph

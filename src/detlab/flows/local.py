@@ -1,0 +1,93 @@
+"""Runs stages on this machine, each with its own GPU or its share of the cores."""
+
+import os
+import queue
+import threading
+from functools import cached_property
+from typing import Any
+
+import psutil
+from prefect.futures import PrefectFuture
+from prefect.states import State
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from detlab.flows.graph import kind_of
+from detlab.flows.processes import Child
+from detlab.flows.shares import Share, default_jobs, training_shares
+from detlab.flows.tasks import Stopped, refusal_file, see_through, stage_task
+from detlab.stages import training
+from detlab.stages.inputs import TRAININGS
+from detlab.study import devices, machine
+from detlab.study.lab import Lab
+from detlab.study.schema import Study
+
+
+class LocalStages:
+    def __init__(self, lab: Lab, study: Study, jobs: int | None) -> None:
+        self._lab, self._study = lab, study
+        self._cores, self._gpus = len(os.sched_getaffinity(0)), _usable_gpus()
+        # Importing detlab sets the variable to every core, so only a smaller number is a person's choice.
+        self._threads = machine.threads() if machine.threads() < self._cores else None
+        memory = psutil.virtual_memory().total
+        self._jobs = (
+            1 if machine.TORCHRUN.get() else jobs or default_jobs(self._cores, self._threads, self._gpus, memory)
+        )
+        self._children: list[Child] = []
+        self._guard, self._stopped = threading.Lock(), False
+        self._runner: ThreadPoolTaskRunner[Any] = ThreadPoolTaskRunner(max_workers=self._jobs)
+
+    def __enter__(self) -> "LocalStages":
+        self._runner.__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        with self._guard:
+            self._stopped = True
+        for child in self._children:
+            child.release()
+        self._runner.__exit__(*error)
+        for child in self._children:
+            child.stop()
+
+    def submit(self, stage: str, after: list[State[Any]]) -> PrefectFuture[Any]:
+        shares = self._shares if kind_of(stage) in TRAININGS else None
+
+        def reproduce() -> None:
+            share = shares.get() if shares else None
+            try:
+                command = ["dvc", "--wait-for-lock", "repro", "--single-item", stage]
+                self.run(stage, command, share.variables if share else {})
+            finally:
+                if shares and share:
+                    shares.put(share)
+
+        return self._runner.submit(stage_task(stage, reproduce), {}, after)
+
+    def run(self, stage: str, command: list[str], variables: dict[str, str]) -> None:
+        refusal_file(self._lab, stage).unlink(missing_ok=True)
+        with self._guard:
+            if not self._stopped:
+                self._children.append(child := Child(command, self._lab.root, variables))
+        try:
+            if not self._stopped:
+                see_through(child, self._lab, stage)
+        finally:
+            if self._stopped:
+                raise Stopped(f"{stage} was stopped") from None
+
+    @cached_property
+    def _shares(self) -> "queue.Queue[Share]":
+        """Fixed before the first training, since the number of threads decides a CPU training's last bits."""
+        due = sum(not training.is_finished(self._lab, self._study, job) for job in self._study.jobs)
+        shares: queue.Queue[Share] = queue.Queue()
+        for share in training_shares(min(self._jobs, max(due, 1)), self._cores, self._threads, self._gpus):
+            shares.put(share)
+        return shares
+
+
+def _usable_gpus() -> list[str]:
+    """Empty on a CPU, and where `torchrun` hands the cards out."""
+    device = devices.torch_device()
+    if device == "cpu" or machine.TORCHRUN.get():
+        return []
+    return [card.uuid for card in (devices.gpus() if device == "cuda" else [devices.gpu(device)])]
