@@ -171,7 +171,7 @@ paper:
         msnfca-psienet: {label: Ghost-MSNFCA + DFC-PSIENet, AP50: 31.6, AP: 18.2, parameters: 8.1, gflops: 14.6, claim: better}
         msnfca-laed: {label: Ghost-MSNFCA + LAED, AP50: 31.3, AP: 17.9, parameters: 7.95, gflops: 12.4, claim: better}
         dos-ciou: {label: All three, AP50: 33.0, AP: 18.2, parameters: 8.06, gflops: 15.5, claim: better}
-        dos: {label: All four, AP50: 33.1, AP: 18.7, parameters: 8.06, gflops: 14.9, against: dos-ciou}
+        dos: {label: All four, AP50: 33.1, AP: 18.7, parameters: 8.06, gflops: 14.9, claim: better}
     losses:
       title: Table 6, box losses
       baseline: dos-ciou

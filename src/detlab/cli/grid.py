@@ -13,16 +13,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from detlab.files import replacing
     from detlab.study.grid import add_grid
     from detlab.study.lab import Lab
-    from detlab.study.reading import read_document, yaml
 
     params = Lab.find().params
-    document = read_document(params)
-    rows = add_grid(document, args.axes, args.base, args.table)
-    with replacing(params) as draft:
-        yaml().dump(document, draft)
+    rows = add_grid(params, args.axes, args.base, args.table)
     print(f"Added the table '{args.table}' to {params.name}, with the baseline '{args.base}':")
     for name, new in rows.items():
         print(f"  {name}{'' if new else '  (already in the study)'}")

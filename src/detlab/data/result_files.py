@@ -61,21 +61,22 @@ def _detections(images: NDArray[np.int64], rows: NDArray[np.float64]) -> Detecti
 
 
 def _numbers(lines: list[str]) -> NDArray[np.float64]:
-    rows = np.loadtxt(lines, comments=None, ndmin=2) if lines else np.empty((0, 6))
+    if not lines:
+        return np.empty((0, 6))
+    rows = np.loadtxt(lines, comments=None, delimiter="," if "," in lines[0] else None, ndmin=2)
     if rows.shape[1] not in (6, 8):
         raise ValueError
     return rows[:, :6]
 
 
 def _read_text_file(path: Path, class_ids: list[int]) -> NDArray[np.float64]:
-    text = _text(path)
-    lines = {number: line for number, line in enumerate(text.replace(",", " ").split("\n"), 1) if line.strip()}
+    lines = {number: row for number, line in enumerate(_text(path).split("\n"), 1) if (row := line.rstrip(", \t"))}
 
     def row(number: int) -> NDArray[np.float64]:
         try:
             return _numbers([lines[number]])
         except ValueError:
-            written = text.split("\n")[number - 1][:80]
+            written = lines[number][:80]
             raise InputError(f"{path}:{number}: {written!r} is not a detection. Write the numbers {_ROW}.") from None
 
     try:

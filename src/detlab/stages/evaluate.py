@@ -42,7 +42,7 @@ class Scorer:
     def _examples_key(self) -> str:
         return value_digest([code_digest(CODE), content_digest(self.lab.record)])
 
-    def _key(self, job: Job) -> str:
+    def key(self, job: Job) -> str:
         model = [content_digest(self.lab.model(job) / name) for name in (WEIGHTS, CARD)]
         settings = self.study.evaluate.model_dump(mode="json") | {"test": job.name in self.study.evaluate.test}
         return value_digest([self._examples_key, job.label, model, settings])
@@ -57,7 +57,7 @@ class Scorer:
         """The folder of this model's scores, if it has been scored as the study now asks."""
         from detlab.score.result import SCORES
 
-        return self._find(job.label, SCORES, self._key(job))
+        return self._find(job.label, SCORES, self.key(job))
 
     def examples(self) -> Path | None:
         from detlab.score.examples import INDEX
@@ -82,7 +82,7 @@ class Scorer:
         for job in tqdm(waiting, desc="Scoring", unit="model", disable=None):
             with replacing(home / job.label) as draft:
                 result = examine(
-                    job, self.lab.model(job), self._dataset, images, self.study.evaluate, self._key(job), draft
+                    job, self.lab.model(job), self._dataset, images, self.study.evaluate, self.key(job), draft
                 )
             figures = "no objects to find" if result.AP is None else f"AP {result.AP:.2f}, AP50 {result.AP50:.2f}"
             tqdm.write(f"{job.label}: {figures} ({result.protocol} protocol)", file=sys.stderr)

@@ -1,16 +1,19 @@
-"""Edits a study's document in place, keeping its comments: adds a grid of runs, or keeps only some tables."""
+"""Edits a study, keeping its comments: adds a grid of runs, or keeps only some tables."""
 
+import io
 import itertools
 import json
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAMLError
-from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.comments import CommentedMap
 
 from detlab.errors import InputError, nearest
-from detlab.study.reading import assign, validate, yaml
+from detlab.files import write_text
+from detlab.study.reading import assign, read_document, validate, yaml
 from detlab.study.schema import RUN_SECTIONS, Run, Student, Study
 
 SOURCE = "params.yaml"
@@ -33,26 +36,28 @@ def _plain(value: Any) -> Any:
     return json.loads(json.dumps(value))
 
 
-def _on_one_line(value: Any) -> Any:
-    node = CommentedMap(value) if isinstance(value, dict) else CommentedSeq(value)
-    node.fa.set_flow_style()
-    return node
-
-
-def _add(document: CommentedMap, section: str, name: str, value: Any) -> None:
-    entries = document.setdefault(section, CommentedMap())
-    entries.fa.set_block_style()
-    if entries:
-        # The comment that opens the next section hangs on this section's last entry.
-        last = next(reversed(entries))
-        if (comment := entries.ca.items.pop(last, None)) is not None:
-            own, _, following = (comment[2].value if comment[2] else "").partition("\n")
-            if own:
-                entries.yaml_add_eol_comment(own, last, comment[2].column)
-            if following:
-                comment[2].value = f"\n{following}"
-                entries.ca.items[name] = [None, None, comment[2], None]
-    entries[name] = _on_one_line(value)
+def _added(text: str, section: str, new: dict[str, Any]) -> str:
+    """The text with entries at the end of a section. A YAML writer would move the comments that follow them."""
+    document, lines = yaml().load(text), text.rstrip("\n").split("\n")
+    writer, flow = yaml(), io.StringIO()
+    writer.default_flow_style = True
+    writer.dump_all([{name: value} for name, value in new.items()], flow)
+    written = [line.removeprefix("--- ")[1:-1] for line in flow.getvalue().splitlines()]
+    if section not in document:
+        return "\n".join([*lines, "", f"{section}:", *(f"  {entry}" for entry in written), ""])
+    entries = document[section]
+    line, column = entries.lc.line, entries.lc.col
+    if not entries:
+        lines[line] = re.sub(r"\s*\{\s*\}", "", lines[line], count=1)
+        lines[line + 1 : line + 1] = [f"  {entry}" for entry in written]
+    elif entries.fa.flow_style():
+        lines[line] = f"{lines[line][: column + 1]}{', '.join(written)}, {lines[line][column + 1 :]}"
+    else:
+        end = min((start for start, *_ in document.lc.data.values() if start > line), default=len(lines))
+        while re.fullmatch(r"\s*|#.*", lines[end - 1]):
+            end -= 1
+        lines[end:end] = [" " * entries.lc.key(next(iter(entries)))[1] + entry for entry in written]
+    return "\n".join([*lines, ""])
 
 
 def _name(base: str, point: Sequence[tuple[str, Any]]) -> str:
@@ -69,8 +74,9 @@ def _meaning(run: Run) -> dict[str, Any]:
     return meaning
 
 
-def add_grid(document: CommentedMap, axes: list[str], base: str, table: str) -> dict[str, bool]:
+def add_grid(params: Path, axes: list[str], base: str, table: str) -> dict[str, bool]:
     """Gives each row of the new table, and whether its run is new: a run that the study already has is reused."""
+    document = read_document(params)
     study = validate(Study, document, SOURCE)
     if base not in study.all_runs:
         raise InputError(f"--base: there is no run '{base}'. {nearest(base, study.all_runs)}")
@@ -86,6 +92,7 @@ def add_grid(document: CommentedMap, axes: list[str], base: str, table: str) -> 
     home = next(section for section in RUN_SECTIONS if base in document[section])
     known = {name: _meaning(run) for name, run in (study.runs | study.students).items()}
     rows: dict[str, bool] = {}
+    new: dict[str, dict[str, Any]] = {}
     for point in points:
         settings = _plain(document[home][base])
         if home == "teachers":
@@ -101,15 +108,23 @@ def add_grid(document: CommentedMap, axes: list[str], base: str, table: str) -> 
         if twin := next((other for other in (base, *known) if known.get(other) == meaning), None):
             rows.setdefault(twin, False)
             continue
-        if name in known:
+        if name in known or name in study.teachers:
             raise InputError(f"{SOURCE} already has a run '{name}' with other settings. Rename it first.")
-        _add(document, section, name, settings)
+        new.setdefault(section, {})[name] = settings
         known[name], rows[name] = meaning, True
     rows.pop(base, None)
     if not rows:
         raise InputError(f"Every run of this grid is the same as '{base}'. Give other values.")
-    _add(document, "tables", table, {"baseline": base, "rows": list(rows)})
-    validate(Study, document, SOURCE)
+    text = params.read_text(encoding="utf-8-sig")
+    try:
+        for section, entries in (new | {"tables": {table: {"baseline": base, "rows": list(rows)}}}).items():
+            text = _added(text, section, entries)
+        validate(Study, yaml().load(text), SOURCE)
+    except YAMLError:
+        raise InputError(
+            f"{SOURCE} cannot be added to as it is laid out. Start each section on its own line."
+        ) from None
+    write_text(params, text)
     return rows
 
 
@@ -123,7 +138,7 @@ def _keep(document: CommentedMap, section: str, names: set[str]) -> None:
 
 
 def keep_tables(document: CommentedMap, names: list[str]) -> None:
-    """Drop every other table, and whatever only they need. The paper stays whole, so its audit says what was not run."""
+    """Drop every other table, and whatever only they need. The paper stays, so its audit says what was not run."""
     study = validate(Study, document, SOURCE)
     for name in names:
         if name not in study.tables:
