@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from detlab.errors import nearest
 from detlab.study.base import Name, Section
@@ -79,6 +79,13 @@ class Study(Section):
     exports: list[Name] = Field([], description="Runs to export and time, at the first seed")
     targets: dict[Name, Target] = Field(description="What each export is built for and timed on")
     registry: RegistrySettings = Field(default_factory=RegistrySettings, description="What is put up for review")
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _refuse_later_formats(cls, version: Any) -> Any:
+        if isinstance(version, int) and version > 1:
+            raise ValueError("this study was written for a newer detlab. Upgrade detlab.")
+        return version
 
     @model_validator(mode="before")
     @classmethod
