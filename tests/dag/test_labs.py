@@ -1,9 +1,12 @@
 """Making a lab, switching its study, and refusing a wrong one."""
 
+import json
+
 import pytest
 
 from detlab.study.presets import SHIPPED, presets
 from detlab.study.reading import read_study
+from detlab.study.reference import reference
 
 
 @pytest.mark.parametrize(
@@ -62,3 +65,18 @@ def test_a_fresh_clone_holds_the_demo(run):
 @pytest.mark.parametrize("name", presets())
 def test_every_preset_is_a_valid_study(name):
     assert read_study(presets()[name]).name == name
+
+
+def test_doctor_names_a_truncated_dvc_lock_and_its_cure(new_lab):
+    lab = new_lab()
+    (lab.root / ".dvc/tmp").mkdir()
+    (lab.root / ".dvc/tmp/rwlock").write_text('{"write": {"runs/')
+    checks = {
+        check["name"]: check for check in json.loads(lab("detlab", "doctor", "--json", status=1).stdout)["checks"]
+    }
+    assert checks["MongoDB"]["ok"] and checks["PyTorch"]["ok"]
+    assert not checks["DVC's lock"]["ok"] and "Delete it" in checks["DVC's lock"]["detail"]
+
+
+def test_the_study_reference_is_the_schemas():
+    assert (SHIPPED / "docs/study.md").read_text() == reference(), "run `make docs`"

@@ -41,7 +41,7 @@ def build_parser() -> argparse.ArgumentParser:
         module.add_arguments(command)
         if getattr(module, "JSON", False):
             command.add_argument("--json", action="store_true", help="print one JSON value and nothing else")
-        command.set_defaults(command=module, json=False)
+        command.set_defaults(command=module, json=False, status=0)
     return parser
 
 
@@ -79,4 +79,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-    return 0
+    return args.status

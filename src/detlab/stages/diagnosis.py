@@ -1,0 +1,94 @@
+"""What this machine can run, and how to get the rest."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from detlab.data import mongodb
+from detlab.errors import InputError
+from detlab.files import read_json
+from detlab.stages.benchmark import obstacle
+from detlab.study import devices, machine
+from detlab.study.lab import Lab
+from detlab.study.targets import Target
+
+LEAST_FREE = 5 * 2**30
+_TRY_TORCH = (
+    "import torch, torchvision; torchvision.ops.nms(torch.zeros(1, 4), torch.ones(1), 0.5); "
+    "print(torch.__version__, torch.cuda.is_available())"
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    ok: bool
+    detail: str
+    """What was found and, where it is not `ok`, the cure."""
+    required: bool = True
+
+
+def _program(name: str, cure: str, required: bool = True) -> Finding:
+    path = shutil.which(name)
+    return Finding(name, path is not None, path or f"not on PATH. {cure}", required)
+
+
+def _torch_and_gpu() -> Iterator[Finding]:
+    # In another process, since a broken build can crash on import.
+    tried = subprocess.run([sys.executable, "-c", _TRY_TORCH], capture_output=True, text=True)
+    if tried.returncode:
+        cause = tried.stderr.strip().rpartition("\n")[2]
+        yield Finding("PyTorch", False, f"{cause}. Install torch and torchvision builds that match each other.")
+        return
+    version, sees_gpu = tried.stdout.split()[-2:]
+    yield Finding("PyTorch", True, version)
+    if not (cards := ", ".join(card.name for card in devices.gpus())):
+        yield Finding("GPU", False, "none, so trainings run on the CPU. If there is a card, install its driver.", False)
+    elif sees_gpu == "True":
+        yield Finding("GPU", True, cards)
+    else:
+        yield Finding("GPU", False, f"PyTorch cannot use {cards}. Install a CUDA build that the driver supports.")
+
+
+def _database() -> Finding:
+    if machine.MONGODB.get():
+        return Finding("MongoDB", True, f"the server in {machine.MONGODB.name}, which was not contacted")
+    found = mongodb.find_mongod()
+    return Finding("MongoDB", found is not None, str(found or f"no working mongod. {mongodb.CURE}"))
+
+
+def _space(name: str, folder: Path, cure: str) -> Finding:
+    free = shutil.disk_usage(folder).free
+    return Finding(name, free >= LEAST_FREE, f"{free / 2**30:.1f} GiB free in {folder}" + cure * (free < LEAST_FREE))
+
+
+def _lock(lab: Lab) -> Finding:
+    path = lab.root / ".dvc/tmp/rwlock"
+    try:
+        read_json(path)
+    except FileNotFoundError:
+        pass
+    except ValueError:
+        return Finding("DVC's lock", False, f"a killed DVC left {path} cut short. Delete it; it holds no work.")
+    return Finding("DVC's lock", True, "readable")
+
+
+def examine() -> Iterator[Finding]:
+    yield _program("git", "Install git.")
+    for name in ("dvc", "detlab"):
+        yield _program(name, f"Activate detlab's environment, or add {Path(sys.executable).parent} to PATH.")
+    yield _program("g++", "Install it, and long trainings are compiled to run faster.", required=False)
+    yield from _torch_and_gpu()
+    lacking = obstacle(Target(runtime="tensorrt"))
+    yield Finding("TensorRT", lacking is None, f"{lacking}." if lacking else "installed", required=False)
+    yield _database()
+    yield _space("Disk for the cache", machine.cache_folder(), f". Delete that folder, or set {machine.CACHE.name}.")
+    try:
+        lab = Lab.find()
+    except InputError:
+        return
+    yield _space("Disk for the lab", lab.root, ". Free some; `dvc gc --workspace` drops results of earlier studies.")
+    yield _lock(lab)
