@@ -62,7 +62,7 @@ def _anchors(generator: Any, images: Tensor, levels: list[Tensor]) -> Tensor:
 
 
 class RetinaNet(_OnResNet):
-    """torchvision's second version, whose GroupNorm head trains from scratch, and has the size that YOLO-DoS reports."""
+    """torchvision's second version, which has the size that YOLO-DoS reports, and GroupNorm in its head."""
 
     def __init__(self, class_count: int) -> None:
         network = retinanet_resnet50_fpn_v2(weights=None, weights_backbone=None, num_classes=class_count)

@@ -1,0 +1,159 @@
+from copy import deepcopy
+from types import SimpleNamespace
+
+import pytest
+import torch
+from ultralytics.cfg import get_cfg
+from ultralytics.nn.distill_model import DistillationModel
+
+from detlab.errors import InputError
+from detlab.models import stored
+from detlab.study.distill import DistillSettings
+from detlab.train.distillation import Distiller, MaskedGeneration
+
+
+@torch.no_grad()
+def test_mgd_equals_a_worked_example():
+    adapter = MaskedGeneration(1, 1, mask=0.65)
+    for parameter in adapter.parameters():
+        parameter.zero_()
+    adapter.align.weight.fill_(2)
+    adapter.align.bias.fill_(1)
+    adapter.first.weight[0, 0, 1] = torch.tensor([0.0, -1.0, 1.0])
+    adapter.second.weight[0, 0, 1, 1] = 0.5
+    torch.manual_seed(0)
+    assert (torch.rand(4) >= 0.65).tolist() == [False, True, False, False]
+    torch.manual_seed(0)
+    # Aligned: 3 5 7 9. Masked: 0 5 0 0. Right neighbour less itself: 5 −5 0 0. ReLU, halved: 2.5 0 0 0.
+    student, teacher = torch.tensor([[1.0, 2, 3, 4], [2, 1, 0, 3]]).view(2, 1, 1, 1, 4)
+    assert adapter(student, teacher).item() == pytest.approx((0.5**2 + 1**2 + 0 + 3**2) / 4)
+
+
+@pytest.mark.parametrize("width", [5, 8])
+def test_the_merged_kernel_computes_and_learns_as_the_three_convolutions_do(width):
+    adapter = MaskedGeneration(width, 12, mask=0.65).double()
+    student = torch.randn(2, width, 5, 7, dtype=torch.double, requires_grad=True)
+    kept = (torch.rand(2, 1, 5, 7) > 0.5).double()
+    plain = adapter.second(adapter.first(adapter.align(student) * kept).relu())
+    results = [
+        (out, *torch.autograd.grad(out.square().sum(), [student, *adapter.parameters()]))
+        for out in (adapter.generate(student, kept), plain)
+    ]
+    torch.testing.assert_close(*results)
+
+
+def test_the_mask_hides_its_share_of_whole_pixels():
+    student = torch.randn(4, 3, 50, 50, requires_grad=True)
+    MaskedGeneration(3, 8, DistillSettings().mask)(student, torch.randn(4, 8, 50, 50)).backward()
+    hidden = student.grad == 0
+    assert torch.equal(hidden.any(1), hidden.all(1))
+    assert hidden.float().mean().item() == pytest.approx(0.65, abs=0.02)
+
+
+@pytest.mark.parametrize(("batch", "side", "width"), [(1, 4, 8), (5, 4, 8), (1, 16, 8), (1, 4, 64)])
+@torch.no_grad()
+def test_the_loss_means_the_same_at_any_batch_image_size_and_teacher_width(batch, side, width):
+    adapter = MaskedGeneration(4, width, mask=0.65)
+    for parameter in adapter.second.parameters():
+        parameter.zero_()
+    assert adapter(torch.randn(batch, 4, side, side), torch.full((batch, width, side, side), 3.0)).item() == 9
+
+
+@torch.no_grad()
+def test_the_term_is_alpha_times_the_sum_over_the_four_backbone_maps(make, settle):
+    student, teacher, images = make("yolo11n"), make("yolov8n"), torch.rand(2, 3, 64, 64)
+    distiller = Distiller(settle(teacher), student.shapes, DistillSettings(alpha=0.5))
+    for parameter in distiller.parameters():
+        parameter.zero_()
+    x, total = images, 0
+    for index, layer in enumerate(teacher.network.model[:10]):
+        x = layer(x)
+        total += x.square().mean() * (index in (2, 4, 6, 9))
+    torch.testing.assert_close(distiller(images, student.maps(images)), 0.5 * total, rtol=1e-3, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_training_moves_the_backbone_and_the_adapters_and_never_the_teacher(make, settle, card, tmp_path, dtype):
+    student, teacher, images = make("yolo11n"), settle(make("yolo11s")).train(), torch.rand(2, 3, 64, 64)
+    distiller = Distiller(teacher, student.shapes, DistillSettings())
+    distiller.teacher.to(dtype)
+    before = deepcopy([teacher.state_dict(), distiller.teacher.state_dict()])
+    both = torch.nn.ModuleList([student, distiller]).train().requires_grad_(True)
+    with torch.autocast("cpu", torch.bfloat16, enabled=dtype != torch.float32):
+        distiller(images, student.maps(images)).backward()
+    torch.optim.AdamW(both.parameters()).step()
+
+    kernels = [*student.network.model[:11].parameters(), *distiller.parameters()]
+    assert all(kernel.grad.abs().max() > 0 for kernel in kernels if kernel.ndim == 4)
+    assert all(parameter.grad is None for parameter in student.network.model[11:].parameters())
+    torch.testing.assert_close([teacher.state_dict(), distiller.teacher.state_dict()], before, rtol=0, atol=0)
+    assert not any(parameter.requires_grad for parameter in distiller.teacher.parameters())
+    assert all(key.startswith("adapters.") for key in distiller.state_dict())
+
+    stored.save(tmp_path, student, card("yolo11n"))
+    shapes = {key: value.shape for key, value in stored.read_weights(tmp_path)[0].items()}
+    assert shapes == {key: value.shape for key, value in make("yolo11n").state_dict().items()}
+
+
+@pytest.mark.parametrize(
+    ("student", "teacher", "maps", "widths"),
+    [
+        ("yolo-dos", "yolo11s", "backbone", [(24, 128), (40, 256), (112, 256), (256, 512)]),
+        ("yolo-dos", "yolo11s", "neck", [(96, 256), (256, 512)]),
+        (
+            "yolov8n",
+            "yolov8n-p2",
+            "both",
+            [(32, 32), (64, 64), (128, 128), (256, 256), (64, 64), (128, 128), (256, 256)],
+        ),
+        ("yolo11n-p2", "retinanet", "neck", [(64, 256), (128, 256), (256, 256)]),
+    ],
+)
+def test_maps_are_paired_by_stride_whatever_their_widths_and_number(make, student, teacher, maps, widths):
+    student, images = make(student), torch.rand(2, 3, 64, 96)
+    distiller = Distiller(make(teacher), student.shapes, DistillSettings(maps=maps))
+    assert [(each.align.in_channels, each.align.out_channels) for each in distiller.adapters] == widths
+    distiller(images, student.maps(images)).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in distiller.parameters())
+
+
+def test_backbone_distillation_runs_no_more_of_the_teacher(make):
+    student, images = make("yolo11n"), torch.rand(2, 3, 64, 64)
+    distiller, ran = Distiller(make("yolo11n"), student.shapes, DistillSettings()), []
+    for layer in distiller.teacher.network.model:
+        layer.register_forward_hook(lambda layer, *_: ran.append(layer.i))
+    distiller(images, student.maps(images))
+    assert ran == list(range(11))
+
+
+def test_a_teacher_with_no_stride_in_common_is_refused(make):
+    with pytest.raises(InputError, match=r"strides \[8, 16, 32\].*\[4\]"):
+        Distiller(make("yolo11n"), make("yolo-dos", levels=[4]).shapes, DistillSettings(maps="neck"))
+
+
+@pytest.mark.parametrize("name", ["yolo11s", "yolo26n"])
+def test_feature_distillation_is_ultralytics_own(make, settle, name):
+    student, teacher, images = make("yolo11n"), make(name), torch.rand(2, 3, 64, 96)
+    settle(teacher.network)
+    ours = Distiller(teacher, student.shapes, DistillSettings(method="feature"))
+    student.network.args = SimpleNamespace(**vars(get_cfg()) | {"imgsz": 64})
+    theirs = DistillationModel(teacher.network, student.network).train()
+    for adapter, projector in zip(ours.adapters, theirs.projector, strict=True):
+        adapter.project.load_state_dict(projector.state_dict())
+    batch = {"img": images, "batch_idx": torch.zeros(0), "cls": torch.zeros(0, 1), "bboxes": torch.zeros(0, 4)}
+    expected, found = theirs.loss(batch)[0][-1], len(images) * ours(images, student.maps(images))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=0)
+    stem = student.network.model[0].conv.weight
+    gradients = [torch.autograd.grad(loss, stem)[0] for loss in (found, expected)]
+    assert (gradients[0] - gradients[1]).norm() < 1e-3 * gradients[1].norm()
+
+
+@pytest.mark.parametrize(
+    ("model", "method"), [({"model": "yolo-ds-n"}, "feature"), ({"model": "yolo-dos", "msg": True}, "mgd")]
+)
+def test_a_distilled_step_compiles_to_one_graph(make, model, method):
+    student = make(**model)
+    distiller = Distiller(make("yolo11n"), student.shapes, DistillSettings(method=method))
+    step = torch.compile(lambda images: distiller(images, student.maps(images)), fullgraph=True, backend="eager")
+    with torch.autocast("cpu", torch.bfloat16):
+        assert step(torch.rand(2, 3, 64, 64)).isfinite()

@@ -1,0 +1,85 @@
+import sys
+
+import pytest
+
+from detlab.errors import InputError
+from detlab.study.reading import validate
+from detlab.study.schema import Run, Student, Teacher
+from detlab.train.feasibility import check_run
+
+
+@pytest.mark.parametrize(
+    ("run", "message"),
+    [
+        ({"model": "yolo11n", "msnfca": True}, "yolo11n has no switch 'msnfca'"),
+        ({"model": "yolo11n", "levels": [4, 8]}, "'levels' has no effect while 'psienet' is off"),
+        ({"model": "yolo-ds-n", "msg": False, "msg_groups": 2}, "'msg_groups' has no effect"),
+        ({"model": "yolo-dos", "levels": [4, 4]}, "levels: a stride is listed twice"),
+        ({"model": "yolo-dos", "inner_ratio": 0.8}, "'inner_ratio' has no effect on the loss shape-nwd"),
+        ({"model": "retinanet", "loss": "ciou"}, "retinanet has no setting 'loss'"),
+        ({"model": "best.pt", "laed": True}, "'laed' cannot change a checkpoint"),
+        ({"model": "yolo11n", "options": {"width": 2}}, "`plugin`"),
+        ({"model": "yolo11n", "distill": {"method": "feature", "maps": "both"}}, "the neck only"),
+        ({"model": "yolo11n", "distill": {"method": "feature", "mask": 0.5}}, "'mask' has no effect"),
+    ],
+)
+def test_a_setting_without_effect_is_refused_by_the_schema(run, message):
+    with pytest.raises(InputError, match=message):
+        validate(Student, run | {"teacher": "big"}, "params.yaml")
+
+
+@pytest.mark.parametrize(
+    ("run", "message"),
+    [
+        ({"model": "yolo11"}, "there is no model 'yolo11'. Did you mean"),
+        ({"model": "yolo11n", "laed": True, "laed_groups": 12}, "laed_groups: 12 groups do not divide"),
+        ({"model": "yolo-dos", "laed_groups": 64}, r"laed_groups: 64 groups .*\(32, 96, 256\)"),
+        ({"model": "yolov5n", "msg": True}, "msg: yolov5n has no C2f or C3k2"),
+        ({"model": "yolo11n", "weights": "yolo11.pt"}, "weights: 'yolo11.pt' is neither"),
+        ({"model": "yolo11n", "plugin": "absent.py"}, "plugin: there is no file"),
+        ({"model": "best.pt"}, "can only be a teacher"),
+    ],
+)
+def test_an_impossible_run_is_refused_by_name(tmp_path, run, message):
+    with pytest.raises(InputError, match=f"^runs.mine: .*{message}"):
+        check_run("mine", Run(**run), None, tmp_path)
+
+
+def test_a_teacher_must_suit_its_student(tmp_path, own_work):
+    fine = Student(model="yolo-dos", levels=[4], teacher="big", distill={"maps": "both"})
+    check_run("fine", fine, Teacher(model="yolov8s-p2"), tmp_path)
+    with pytest.raises(InputError, match=r"students.fine: teacher: its neck has maps at strides \[8, 16, 32\]"):
+        check_run("fine", fine, Teacher(model="yolo11m"), tmp_path)
+    with pytest.raises(InputError, match=r"its backbone has maps at strides \[2\]"):
+        check_run("fine", fine, Teacher(model="one-level", plugin="blocks.py"), own_work)
+    plain = Student(model="yolo11n", teacher="big", distill={"method": "feature"})
+    with pytest.raises(InputError, match="needs a YOLO teacher"):
+        check_run("plain", plain, Teacher(model="retinanet"), tmp_path)
+
+
+def test_starting_weights_and_checkpoint_teachers_are_tried(tmp_path, write_checkpoint):
+    write_checkpoint(tmp_path / "best.pt")
+    check_run("tuned", Student(model="yolo11n", weights="best.pt", teacher="big"), Teacher(model="best.pt"), tmp_path)
+    with pytest.raises(InputError, match=r"runs.tuned: weights: nothing in best.pt fits"):
+        check_run("tuned", Run(model="yolo11s", weights="best.pt"), None, tmp_path)
+
+
+def test_a_file_is_checked_again_once_edited(own_work):
+    run = Run(model="net.yaml", plugin="blocks.py")
+    check_run("mine", run, None, own_work)
+    (own_work / "net.yaml").write_text("backbone: []")
+    with pytest.raises(InputError, match="has no `backbone`"):
+        check_run("mine", run, None, own_work)
+
+
+def test_the_papers_models_are_checked_without_torch(run):
+    script = """
+import sys
+from pathlib import Path
+from detlab.study.schema import Student, Teacher
+from detlab.train.feasibility import check_run
+for model in ("yolo-ds-x", "yolo-dos", "yolo11n"):
+    check_run("a", Student(model=model, laed=True, laed_groups=32, teacher="b"), Teacher(model="yolo11m"), Path())
+print("torch" in sys.modules)
+"""
+    assert run(sys.executable, "-c", script).stdout == "False\n"
