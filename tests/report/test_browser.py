@@ -22,7 +22,8 @@ def test_the_page_stands_alone_fits_the_screen_and_keeps_names_as_text(width, br
     page.on("console", lambda message: messages.append(message.text))
     page.goto(address)
 
-    assert page.inner_text("h1") == "_gated has the highest AP so far"
+    assert page.inner_text("h1") == "_gated is the best model so far"
+    assert "gappy scores higher" in page.inner_text(".lede")
     assert page.locator("h1").bounding_box()["y"] < 200
     assert "not measured" in page.inner_text(".facts")
     assert page.locator(".changes .good b").first.inner_text() == "_gated"

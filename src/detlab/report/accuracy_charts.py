@@ -1,6 +1,7 @@
 """Charts of what the models find, and at what cost."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +10,12 @@ from detlab.report import charts
 from detlab.report.cells import PROTOCOL_NAMES
 from detlab.report.charts import Figure
 from detlab.report.evidence import Evidence, Scored
+from detlab.report.results import Summary
 from detlab.report.statistics import estimate
 from detlab.score.diagnosis import RECALLS
 
 MOST_CLASSES = 20
+MOST_LABELS = 10
 
 
 def pareto_front(points: Sequence[tuple[float, float]]) -> list[int]:
@@ -24,30 +27,56 @@ def pareto_front(points: Sequence[tuple[float, float]]) -> list[int]:
     return front
 
 
+class Point(NamedTuple):
+    label: str
+    cost: float
+    AP: float
+    group: str
+    passed: bool = True
+
+
+def _trade_off(points: list[Point], x: str, protocol: str) -> charts.Axes:
+    axes = charts.new(x, f"AP ({PROTOCOL_NAMES[protocol]} protocol)")
+    passed = [point for point in points if point.passed]
+    front = [passed[at] for at in pareto_front([(point.cost, point.AP) for point in passed])]
+    groups, marks = list(dict.fromkeys(point.group for point in points)), {}
+    for point in points:
+        colour, place = charts.line_style(groups.index(point.group))["color"], (point.cost, point.AP)
+        (mark,) = axes.plot(*place, "o" if point.passed else "x", color=colour, markersize=5.5)
+        marks[point.group if point.passed else f"{point.group}, failed"] = mark
+        if point in front or len(points) <= MOST_LABELS:
+            axes.annotate(charts.short(point.label), place, (0, 7), textcoords="offset points", ha="center", fontsize=8)
+    right = 1.15 * max(point.cost for point in points) or 1
+    steps = [*front, *(last._replace(cost=right) for last in front[-1:])]
+    line = axes.step(
+        [each.cost for each in steps], [each.AP for each in steps], charts.MUTED, where="post", lw=1, zorder=1
+    )
+    axes.margins(y=0.18)
+    axes.set_xlim(0, right)
+    charts.legend(axes, [*line, *marks.values()], ["Pareto front", *marks])
+    return axes
+
+
 def latency(exports: list[ExportResult], place: int, protocol: str) -> Figure:
     """For the measured exports of one device: times on different hardware share no front."""
-    axes = charts.new("Median latency of the network (ms)", f"AP ({PROTOCOL_NAMES[protocol]} protocol)")
-    points = [(export.p50_ms or 0, export.AP or 0) for export in exports]
-    passed = [at for at, export in enumerate(exports) if export.passed]
-    front = [passed[at] for at in pareto_front([points[at] for at in passed])]
-    targets = list(dict.fromkeys(export.target for export in exports))
-    handles = axes.step(
-        [points[at][0] for at in front], [points[at][1] for at in front], charts.MUTED, where="post", lw=1
+    points = [Point(each.run, each.p50_ms or 0, each.AP or 0, each.target, bool(each.passed)) for each in exports]
+    axes = _trade_off(points, "Median latency of the network (ms)", protocol)
+    caption = (
+        "The first seed, at batch 1. No export that passed is both faster and more accurate than one on the front."
     )
-    marks = {}
-    for at, export in enumerate(exports):
-        colour = charts.line_style(targets.index(export.target))["color"]
-        label = export.target if export.passed else f"{export.target}, failed"
-        (marks[label],) = axes.plot(*points[at], "o" if export.passed else "x", color=colour, markersize=6)
-        if at in front or len(exports) <= 12:
-            axes.annotate(
-                charts.short(export.run), points[at], (0, 7), textcoords="offset points", ha="center", fontsize=8
-            )
-    axes.margins(0.18)
-    axes.set_xlim(left=0, right=1.15 * max(time for time, _ in points) or None)
-    charts.legend(axes, [*handles, *marks.values()], ["Pareto front", *marks])
-    caption = "Batch 1. No export that passed its check is both faster and more accurate than one on the front."
     return charts.finish(axes, f"latency-{place}", f"Accuracy against latency on {exports[0].device}", caption)
+
+
+def operations(runs: list[Summary], protocol: str) -> Figure:
+    points = [
+        Point(run.name, run.gflops_deployed or 0, run.AP.mean, "lacks a seed" if run.missing else "mean over seeds")
+        for run in runs
+        if run.AP
+    ]
+    caption = "Every run, exported or not. Operations are only a rough guide to latency."
+    return charts.finish(
+        _trade_off(points, "GFLOPs, folded", protocol), "operations", "Accuracy against operations", caption
+    )
 
 
 def _commonest(model: Scored, most: int = MOST_CLASSES) -> list[int]:
@@ -110,7 +139,8 @@ def precision_recall(model: Scored, classes: list[str]) -> Figure:
 
 def confusion(model: Scored, classes: list[str]) -> Figure:
     labels = _commonest(model)
-    names = [*(classes[label] for label in labels), *["other classes"] * (len(labels) < len(classes)), "background"]
+    others = {label for cell in model.diagnosis.confusion for label in cell[:2]} - {*labels, len(classes)}
+    names = [*(classes[label] for label in labels), *["other classes"] * bool(others), "background"]
     places = {label: place for place, label in enumerate(labels)} | {len(classes): len(names) - 1}
     counts = np.zeros((len(names), len(names)), int)
     for true, detected, count in model.diagnosis.confusion:

@@ -1,12 +1,13 @@
 """What the page opens with: the best model, its latency, and which changes helped."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from detlab.report import cells
 from detlab.report.cells import PROTOCOL_NAMES, counted
 from detlab.report.comparisons import difference
 from detlab.report.evidence import Evidence
-from detlab.report.results import Results, Row
+from detlab.report.results import Results, Row, Summary
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,18 @@ def _lead(evidence: Evidence, best: str, second: str) -> str:
     return f"With {counted(lead.pairs, 'seed')} it cannot be told apart from {second}, the runner-up ({figures})."
 
 
+def _passed_over(evidence: Evidence, ranked: list[Summary]) -> Iterator[str]:
+    """What a reader would ask about the runs that are not the answer."""
+    study, (best, *rest) = evidence.study, ranked
+    higher = [run for run in rest if run.AP and best.AP and run.AP.mean > best.AP.mean]
+    if run := next((run for run in higher if run.name in study.teachers), None):
+        yield f"The teacher {run.name} scores higher, at {cells.spread(run.AP).text}, but teachers are not candidates."
+    if run := next((run for run in higher if run.name not in study.teachers), None):
+        yield f"{run.name} scores higher, at {cells.spread(run.AP).text}, but lacks {counted(len(run.missing), 'seed')}."
+    if (run := next((run for run in ranked if run.name in study.exports), None)) and run is not best:
+        yield f"The best exported run is {run.name}, at {cells.spread(run.AP).text}."
+
+
 def _latencies(results: Results) -> list[Fact]:
     facts = [
         Fact(
@@ -80,11 +93,8 @@ def answer(evidence: Evidence, results: Results, ranked: list[str]) -> Answer:
     runs, teachers = {run.name: run for run in results.summaries}, evidence.study.teachers
     best, protocol = runs[ranked[0]], f"{PROTOCOL_NAMES[results.protocol]} protocol"
     sentences = [_lead(evidence, best.name, second) for second in ranked[1:2] if second not in teachers]
-    for name in [name for name in ranked[1:] if name in teachers][:1]:
-        sentences.append(
-            f"The best teacher, {name}, reaches {cells.spread(runs[name].AP).text} AP and is no candidate."
-        )
-    sentences.append("The validation split picked this run, so its score there is a little hopeful.")
+    sentences += _passed_over(evidence, [runs[name] for name in ranked])
+    sentences.append("The validation split picked this run, so its score there is slightly optimistic.")
     facts = [
         Fact("AP", cells.spread(best.AP).text, f"{protocol}, {counted(len(best.seeds), 'seed')}"),
         Fact("AP50", cells.spread(best.AP50).text, protocol),
@@ -95,5 +105,10 @@ def answer(evidence: Evidence, results: Results, ranked: list[str]) -> Answer:
             f"parameters, {best.gflops_deployed:.2f} GFLOPs",
         ),
     ]
-    headline = f"{best.name} has the highest AP{' so far' * bool(results.missing)}"
+    headline = f"{best.name} is the best model{' so far' * bool(results.missing)}"
+    if not any(run.AP and run.AP.mean for run in results.summaries):
+        headline, sentences = (
+            "No model finds anything",
+            [f"Every AP is zero. {best.name} is shown as the first listed."],
+        )
     return Answer(headline, sentences, facts, _changes(results), warnings)

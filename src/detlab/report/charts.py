@@ -20,6 +20,7 @@ from detlab.report.sheets import one_line
 INK, MUTED, RULE = "#1b2330", "#667085", "#e4e7ec"
 BEST, RIVAL = "#2456d6", "#e08a1e"
 COLOURS = (BEST, RIVAL, "#12936a", "#c93f5e", "#7d54c9", "#1a9fbf", "#8a6240", "#d667b8", "#7c8a1e", "#55606f")
+WIDTH = 5.4
 DASHES = ("-", "--", ":", "-.")
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
@@ -70,8 +71,8 @@ def styled() -> Iterator[None]:
         yield
 
 
-def new(x: str, y: str, height: float = 3.5) -> Axes:
-    return Canvas((5.4, height)).add_subplot(xlabel=x, ylabel=y)
+def new(x: str, y: str, height: float = 3.5, width: float = WIDTH) -> Axes:
+    return Canvas((width, height)).add_subplot(xlabel=x, ylabel=y)
 
 
 def short(text: str, most: int = 24) -> str:
@@ -91,9 +92,11 @@ def legend(axes: Axes, handles: Sequence[Artist | Any], labels: Sequence[str]) -
     canvas.legend(handles, [short(label, 32) for label in labels], loc="outside lower center", ncols=columns)
 
 
-def bars(groups: list[str], series: Mapping[str, Sequence[tuple[float, float | None]]], x: str) -> Axes:
+def bars(
+    groups: list[str], series: Mapping[str, Sequence[tuple[float, float | None]]], x: str, width: float = WIDTH
+) -> Axes:
     """Level bars side by side in each group, from each one's length and spread."""
-    axes = new(x, "", max(3.5, 1.2 + 0.24 * len(groups)))
+    axes = new(x, "", max(3.5, 1.2 + 0.24 * len(groups)), width)
     height, handles = 0.76 / len(series), []
     for place, values in enumerate(series.values()):
         rows = np.arange(len(groups)) + (place + 0.5) * height - 0.38

@@ -12,6 +12,7 @@ from detlab.report.sheets import Cell, Sheet
 from detlab.score.matching import Floats
 
 MOST_CLASSES = 20
+WIDTH = 3.8
 
 
 def object_sizes(dataset: Dataset, image_size: int) -> dict[str, Floats]:
@@ -25,7 +26,7 @@ def object_sizes(dataset: Dataset, image_size: int) -> dict[str, Floats]:
 
 
 def _histogram(values: dict[str, Floats], edges: Floats, x: str, y: str) -> charts.Axes:
-    axes, handles = charts.new(x, y), []
+    axes, handles = charts.new(x, y, width=WIDTH), []
     for place, own in enumerate(values.values()):
         shares = 100 * np.histogram(own.clip(edges[0], edges[-1]), edges)[0] / max(len(own), 1)
         handles.append(
@@ -45,7 +46,7 @@ def _sizes(dataset: Dataset, image_size: int) -> Figure:
     if len(train):
         median, tiny = np.median(train), np.mean(train < 8)
         caption = f"The median training object is {median:.1f} pixels across, and {tiny:.0%} are under 8."
-    return charts.finish(axes, "data-sizes", f"Object sizes at the training size, {image_size} pixels", caption)
+    return charts.finish(axes, "data-sizes", f"Object sizes at {image_size} pixels", caption)
 
 
 def _crowding(dataset: Dataset) -> Figure:
@@ -68,7 +69,7 @@ def _balance(dataset: Dataset) -> tuple[Figure, Sheet]:
     order = np.argsort(-counts["train"], kind="stable").tolist()
     shown = order[:MOST_CLASSES]
     series = {name: [(100 * own[label] / max(own.sum(), 1), None) for label in shown] for name, own in counts.items()}
-    axes = charts.bars([dataset.classes[label] for label in shown], series, "Share of the split's objects (%)")
+    axes = charts.bars([dataset.classes[label] for label in shown], series, "Share of objects (%)", WIDTH)
     caption = f"The {len(shown)} commonest of {len(order)} classes." if len(shown) < len(order) else ""
     rows = [
         {"Class": cells.name(dataset.classes[label])}
@@ -113,7 +114,7 @@ def blocks(data: Curated, image_size: int) -> list[Block]:
     card = DataCard.read(data.folder)
     balance, classes = _balance(data.dataset)
     pictures = [
-        Figure(f"data-example-{place}", picture.caption, "", {"jpg": (data.folder / picture.file).read_bytes()})
+        Figure(f"data-example-{place}", "", picture.caption, {"jpg": (data.folder / picture.file).read_bytes()})
         for place, picture in enumerate(card.pictures)
     ]
     return [

@@ -10,6 +10,7 @@ from detlab.report.cells import PROTOCOL_NAMES
 from detlab.report.charts import Figure
 from detlab.report.evidence import Evidence, Scored
 
+SHOWN_RANGE = 1e-7
 Epoch = dict[str, float]
 Reading = Callable[[Epoch], float | None]
 
@@ -67,8 +68,13 @@ def gradients(models: list[Scored]) -> list[Figure]:
     axes.set_yscale("log", nonpositive="mask")
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter("")
+    every = np.concatenate(list(norms.values()))
+    floor, caption = np.nanmax(every) * SHOWN_RANGE, "At the last step of training."
+    if (every < floor).any():
+        axes.set_ylim(floor, 3 * np.nanmax(every))
+        caption += " Some layers fall below the chart, as those of a level that had no object in that batch do."
     charts.legend(axes, handles, list(norms))
-    return [charts.finish(axes, "gradients", "Gradient norms by layer", "At the last step of training.")]
+    return [charts.finish(axes, "gradients", "Gradient norms by layer", caption)]
 
 
 def dso_surface(model: Scored, channels: NDArray[np.float32]) -> Figure:

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 from matplotlib import colormaps
@@ -15,7 +15,7 @@ from detlab.score.diagnosis import Box
 from detlab.score.examples import PROBES, Example, Examples
 
 TRUTH, IGNORED, FOUND, FALSE, MISSED = "#ffffff", "#98a2b3", "#22d3ee", "#ff3d71", "#ffd60a"
-FEW_BOXES = 15
+FEW_BOXES = 24
 HEAT_FRAME = (480, 480)
 
 
@@ -36,9 +36,9 @@ def _drawn(
             left, top, width, height = (zoom * side for side in box)
             pen.rectangle((left, top, left + max(width, 0), top + max(height, 0)), outline=colour, width=2 + few)
             if few and label is not None:
-                pen.text(
-                    (left, max(top - 26, 0)), short(classes[label]), colour, font, stroke_width=2, stroke_fill="black"
-                )
+                # A false box often lies on a true one, so its name goes underneath.
+                line = top + height + 2 if colour == FALSE else max(top - 28, 0)
+                pen.text((left, line), short(classes[label]), colour, font, stroke_width=2, stroke_fill="black")
     return image
 
 
@@ -50,7 +50,7 @@ def predictions(folder: Path, models: list[Scored], classes: list[str]) -> list[
         image = _drawn(
             path, example, classes, {IGNORED: [(box, None) for box in example.ignored], TRUTH: example.objects}
         )
-        caption = f"{counted(len(example.objects), 'object')} in {example.file}"
+        caption = f"{counted(len(example.objects), 'object')} in {PurePosixPath(example.file).name}"
         figures.append(_figure(image, f"truth-{place}", "Truth", caption))
         for model in models:
             seen = model.diagnosis.examples[place]

@@ -14,6 +14,7 @@ from detlab.score.examples import PROBES
 
 MOST_CURVES = 10
 MOST_GROUPS = 12
+MOST_NOTES = 4
 MOST_SIDE_BY_SIDE = 4
 
 
@@ -67,7 +68,13 @@ def _speed(results: Results) -> list[Block]:
         accuracy_charts.latency([export for export in measured if export.device == device], place, results.protocol)
         for place, device in enumerate(dict.fromkeys(export.device for export in measured))
     ]
-    return [Block(figures=figures, sheets=[tabulation.exports(results)])] if results.exports else []
+    if scored := [run for run in results.summaries if run.AP]:
+        figures.append(accuracy_charts.operations(scored, results.protocol))
+    notes = tabulation.export_notes(results)
+    return [
+        Block(figures=figures, sheets=[tabulation.exports(results)] if results.exports else []),
+        Block(notes=notes) if len(notes) <= MOST_NOTES else Block("Notes on the exports", notes, folded=True),
+    ]
 
 
 def _accuracy(evidence: Evidence, results: Results, focus: list[Scored]) -> list[Block]:
@@ -136,7 +143,7 @@ def _inside(evidence: Evidence, ranked: list[str], focus: list[Scored]) -> list[
             if "channels" in probes:
                 gated, surfaces = [model.result.name], [learning_charts.dso_surface(model, probes["channels"])]
                 break
-    names = [*(model.result.name for model in focus), *gated, *evidence.study.exports]
+    names = [*(model.result.name for model in focus[::-1]), *gated, *evidence.study.exports]
     models = _models(evidence, names)[:MOST_SIDE_BY_SIDE]
     notes = [
         "Eigen-CAM: the first principal component of each map that the head reads, averaged over the maps. It shows "

@@ -35,7 +35,7 @@ def summary(evidence: Evidence, results: Results) -> Sheet:
     rows = [
         {
             "Run": cells.name(
-                run.name, "teacher: " * (run.name in study.teachers) + describe(study, study.all_runs[run.name])
+                run.name, "a teacher; " * (run.name in study.teachers) + describe(study, study.all_runs[run.name])
             ),
             "Seeds": cells.seeds(run),
             f"AP ({PROTOCOL_NAMES[results.protocol]})": cells.spread(run.AP),
@@ -191,7 +191,7 @@ def thresholds(model: Scored, class_names: list[str]) -> Sheet:
     ]
     caption = (
         "The confidence with the highest F1, with COCO's matching at IoU 0.5. It is tuned on the validation split, so "
-        "the figures at it are a little hopeful."
+        "the figures at it are slightly optimistic."
     )
     return Sheet.of(f"thresholds-{model.result.name}", f"Best threshold for each class: {model.label}", caption, rows)
 
@@ -201,7 +201,7 @@ def exports(results: Results) -> Sheet:
         {
             "Run": cells.name(export.run, f"seed {export.seed}"),
             "Target": cells.name(export.target, f"{export.runtime} {export.precision}, {export.device}"),
-            "Check": cells.badge(export.status, " ".join([*export.problems, *export.notes])),
+            "Check": cells.badge(export.status, " ".join(export.problems)),
             f"AP ({PROTOCOL_NAMES[results.protocol]})": cells.number(export.AP),
             "AP lost": cells.number(export.AP_loss),
             "p50 (ms)": cells.number(export.p50_ms, absent="not measured"),
@@ -217,3 +217,16 @@ def exports(results: Results) -> Sheet:
         "median from a decoded image to its boxes. AP lost is against the stored model."
     )
     return Sheet.of("exports", "Exports", caption, rows)
+
+
+def export_notes(results: Results) -> list[str]:
+    """Each note once, after the exports that it is about."""
+    about: dict[str, dict[str, list[str]]] = {}
+    for export in results.exports:
+        for note in export.notes:
+            about.setdefault(note, {}).setdefault(export.target, []).append(export.run)
+    return [
+        f"On {target} ({', '.join(runs)}): {note}"
+        for note, targets in about.items()
+        for target, runs in targets.items()
+    ]
