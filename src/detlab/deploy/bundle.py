@@ -7,7 +7,7 @@ import onnx
 
 from detlab.data.images import GREY
 from detlab.deploy.description import INPUT, OUTPUT, Description
-from detlab.deploy.destination import own_folder
+from detlab.deploy.destination import own_files
 from detlab.deploy.result import ExportResult
 from detlab.files import path_digest, write_json
 from detlab.study.evaluate import EvaluateSettings
@@ -26,7 +26,7 @@ def write_bundle(
     description = Description.parse({entry.key: entry.value for entry in model.metadata_props}, onnx_file)
     # A size that the graph leaves open reads as 0.
     shape = [dim.dim_value or -1 for dim in model.graph.output[0].type.tensor_type.shape.dim[1:]]
-    with own_folder(out, MANIFEST, _CONTENTS) as draft:
+    with own_files(out, MANIFEST, _CONTENTS) as draft:
         served = [Path(shutil.copyfile(onnx_file, draft / "model.onnx"))]
         if built.suffix == ".engine":
             from detlab.deploy.engine import bare_engine

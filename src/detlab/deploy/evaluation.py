@@ -16,7 +16,8 @@ from detlab.study.evaluate import EvaluateSettings
 
 def detect_split(model_folder: Path, split: Split, images: Path, settings: EvaluateSettings) -> Detections:
     """A stored model's detections, in FP32, on the square input that it was trained on and is exported with."""
-    return detect_with(open_runner(model_folder, Options(devices.torch_device(), trust=True)), split, images, settings)
+    runner = open_runner(model_folder, Options(devices.torch_device(), many=True, trust=True))
+    return detect_with(runner, split, images, settings)
 
 
 def detect_with(runner: Runner, split: Split, images: Path, settings: EvaluateSettings) -> Detections:

@@ -11,16 +11,15 @@ from tqdm import tqdm
 from detlab.data.images import Image
 from detlab.data.record import Detections
 from detlab.data.result_files import visdrone_text, write_coco
-from detlab.deploy.destination import own_folder
+from detlab.deploy.destination import own_files
 from detlab.deploy.drawing import draw
 from detlab.deploy.predictor import Predictor
-from detlab.deploy.sources import Picture, files_in, is_video
+from detlab.deploy.sources import PICTURES, SUMMARY, Picture, files_in, is_video
 from detlab.errors import InputError
 from detlab.files import write_json
 
 FORMAT = 1
-SUMMARY = "prediction.json"
-VISDRONE, COCO, PICTURES = "visdrone", "coco.json", "pictures"
+VISDRONE, COCO = "visdrone", "coco.json"
 
 
 def write_predictions(
@@ -28,13 +27,13 @@ def write_predictions(
 ) -> dict[str, object]:
     """`outputs` is any of VISDRONE, COCO and PICTURES. `ids` maps file names to COCO's image ids."""
     files, description = files_in(source), predictor.description
-    if source.resolve().is_relative_to(out.resolve()) or out.resolve().is_relative_to(source.resolve()):
-        raise InputError(f"{out} and {source} lie one inside the other. Write the results somewhere else.")
+    if source.resolve().is_relative_to(out.resolve() / PICTURES):
+        raise InputError(f"{source} would be replaced by the new pictures. Write the results somewhere else.")
     if ids is not None and (unknown := [file for file in files if file.name not in ids]):
         raise InputError(f"{unknown[0]} is not in the annotations file. Give the file that lists these images.")
     seen: dict[int | str, Path | None] = {}
     found = []
-    with own_folder(out, SUMMARY, (VISDRONE, COCO, PICTURES)) as draft, ExitStack() as open_videos:
+    with own_files(out, SUMMARY, (VISDRONE, COCO, PICTURES)) as draft, ExitStack() as open_videos:
         album = _Album(draft / PICTURES, open_videos)
         total = None if any(map(is_video, files)) else len(files)
         for picture, image, boxes in tqdm(predictor.stream(source), "Predicting", total, unit="image", disable=None):

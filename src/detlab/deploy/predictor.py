@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from detlab.data.images import Image
 from detlab.deploy.description import Description
 from detlab.deploy.pipeline import Pipeline
-from detlab.deploy.runtimes import open_runner, runtime_of
+from detlab.deploy.runtimes import open_runner
 from detlab.deploy.runtimes.base import Options
 from detlab.deploy.sources import Picture, Source, pictures
 from detlab.errors import InputError
@@ -43,7 +43,7 @@ class Predictor:
     def __init__(self, path: Path, options: Options, settings: EvaluateSettings, multi_label: bool, trim: bool) -> None:
         self.path, self.device, self._options = path, options.device, options
         self._single = Pipeline(open_runner(path, options), settings, multi_label, trim)
-        shares_cores = options.device == "cpu" and options.threads > 1 and runtime_of(path) != "torch"
+        shares_cores = options.device == "cpu" and options.threads > 1
         self._many = None if shares_cores else self._single
 
     @property

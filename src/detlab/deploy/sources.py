@@ -13,6 +13,8 @@ from detlab.errors import InputError
 
 IMAGES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 VIDEOS = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"})
+SUMMARY, PICTURES = "prediction.json", "pictures"
+"""What a prediction writes. Its annotated pictures are not input for the next."""
 
 One = str | PathLike[str] | Image
 Source = One | Iterable[One]
@@ -41,15 +43,21 @@ def files_in(source: Path) -> dict[Path, str]:
         raise InputError(f"{source} does not exist. Give an image, a video or a folder.")
     # A VisDrone split keeps its pictures one level down, and its result files are named without that level.
     root = source / "images" if (source / "images").is_dir() and (source / "annotations").is_dir() else source
-    inside = (path.relative_to(root) for path in sorted(root.rglob("*")) if path.suffix.lower() in IMAGES | VIDEOS)
-    found = {
-        root / path: path.with_suffix("").as_posix()
-        for path in inside
-        if not any(part.startswith(".") for part in path.parts) and not (root / path).is_dir()
-    }
+    found = {path: path.relative_to(root).with_suffix("").as_posix() for path in _walk(root, set())}
     if not found:
         raise InputError(f"{source} holds no images or videos ({', '.join(sorted(IMAGES | VIDEOS))}).")
     return found
+
+
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    seen.add(folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith(".") or (path.name == PICTURES and (folder / SUMMARY).is_file()):
+            continue
+        if path.is_dir():
+            yield from () if path.resolve() in seen else _walk(path, seen)
+        elif path.suffix.lower() in IMAGES | VIDEOS:
+            yield path
 
 
 def is_video(file: Path) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxslim
 import torch
+from numpy.typing import NDArray
 from onnx import ModelProto
 
 from detlab.deploy.description import INPUT, OUTPUT
@@ -21,6 +22,7 @@ OPSET = 17
 """TensorRT 10 reads up to 20, and ONNX Runtime's CUDA kernels for Resize stop at 18."""
 PIXEL_GAP, SCORE_GAP = 0.1, 0.002
 """How far a box's coordinate and a class's probability may lie from PyTorch's."""
+_BEST, _FOUND = 300, 0.98
 
 
 def trace(detector: Detector, example: Pixels, any_batch: bool) -> ModelProto:
@@ -57,8 +59,21 @@ def disagreement(detector: Detector, model: ModelProto, batches: Sequence[Pixels
         (output,) = session.run([OUTPUT], {INPUT: images})
         if output.shape != expected.shape:
             return f"The ONNX graph gives the shape {output.shape} where PyTorch gives {expected.shape}."
-        gaps = np.abs(output - expected)
-        pixels, scores = gaps[:, :4].max(), gaps[:, 4:].max()
-        if not (pixels <= PIXEL_GAP and scores <= SCORE_GAP):
-            return f"The ONNX graph departs from PyTorch by {pixels:.3g} pixels and {scores:.3g} in probability."
+        for ours, theirs in zip(output, expected, strict=True):
+            if not (_close(ours, theirs).all() or _same_best(ours, theirs)):
+                pixels, scores = (gaps.max() for gaps in np.split(np.abs(ours - theirs), [4]))
+                return f"The ONNX graph departs from PyTorch by {pixels:.3g} pixels and {scores:.3g} in probability."
     return None
+
+
+def _close(ours: NDArray, theirs: NDArray) -> NDArray[np.bool_]:
+    gaps = np.abs(ours - theirs)
+    return (gaps[:4].max(0) <= PIXEL_GAP) & (gaps[4:].max(0) <= SCORE_GAP)
+
+
+def _same_best(ours: NDArray, theirs: NDArray) -> bool:
+    """A two-stage detector sorts its candidates, and rounding reorders those that nearly tie, or swaps the weakest."""
+    scores = theirs[4:].max(0)
+    if not (np.diff(scores) <= 0).all():
+        return False
+    return np.mean([_close(ours, theirs[:, [place]]).any() for place in range(min(_BEST, len(scores)))]) >= _FOUND

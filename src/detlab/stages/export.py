@@ -118,7 +118,7 @@ class _Work:
 
         @cache
         def reference(frame: tuple[int, int]) -> float | None:
-            runner = open_runner(model, Options(torch_device(), frame=frame, trust=True))
+            runner = open_runner(model, Options(torch_device(), many=True, frame=frame, trust=True))
             return validate(runner, self.dataset, self.images, settings)["AP"]
 
         for form in missing:

@@ -1,11 +1,13 @@
 """PyTorch, which runs the stored model itself, folded."""
 
 from collections import Counter
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 
 from detlab.deploy.description import Description
@@ -42,12 +44,22 @@ class Runner(TensorRunner):
         self.versions = {"torch": str(torch.__version__)}
         if options.device != "cpu":
             self.versions |= {"cuda": str(torch.version.cuda), "cudnn": str(torch.backends.cudnn.version())}
-        torch.set_num_threads(options.threads)
+        self.concurrent = options.many and options.device == "cpu"
+        self._threads = 1 if self.concurrent else options.threads
+        self._openmp = ThreadpoolController().select(user_api="openmp")
 
     def forward(self, fed: Tensor) -> Tensor:
-        # TF32 would round FP32 convolutions to ten bits on newer cards.
-        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with torch.inference_mode(), self._conditions():
             return self._network(fed)
+
+    def _conditions(self) -> AbstractContextManager[object]:
+        if self.device.type == "cuda":
+            # TF32 would round FP32 convolutions to ten bits on newer cards.
+            return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+        # OpenMP's limit is the calling thread's own, while `torch.set_num_threads` would change the caller's program.
+        # PyTorch overwrites it when a thread first asks, so ask first.
+        torch.get_num_threads()
+        return self._openmp.limit(limits=self._threads)
 
     def precisions(self) -> Counter[str]:
         layers = (layer for layer in self._network.modules() if isinstance(layer, nn.Conv2d | nn.Linear))

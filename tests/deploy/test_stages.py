@@ -1,0 +1,197 @@
+import json
+import shutil
+from collections import Counter
+
+import onnx
+import pytest
+
+from detlab.cli.main import main
+from detlab.deploy import latency
+from detlab.deploy.proof import built_precision
+from detlab.errors import InputError
+from detlab.files import file_digest
+from detlab.stages import benchmark, export
+from detlab.study import devices
+
+CPU = {"runtime": "onnxruntime"}
+
+
+def repro(lab, study):
+    export.run(lab, study)
+    for name in study.targets:
+        benchmark.run(lab, study, name)
+    return {row.target: row for row in benchmark.results(lab, study)}
+
+
+def stamps(folder):
+    return {
+        path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file() and path.name != "target.json"
+    }
+
+
+def test_every_cpu_target_keeps_the_models_ap_and_is_timed(make_lab):
+    wide = {"input": {"width": 96, "height": 64}, "max_batch": 3, "nms": True}
+    wide["timing"] = {"runs": 3, "warmup": 1, "batches": [3]}
+    lab, study = make_lab(
+        {
+            "fp32": CPU,
+            "fp16": CPU | {"precision": "fp16"},
+            "int8": CPU | {"precision": "int8"},
+            "wide": CPU | wide,
+            "vino": {"runtime": "openvino"},
+            "vino-int8": {"runtime": "openvino", "precision": "int8"} | wide,
+            "torch": {"runtime": "torch"},
+        }
+    )
+    rows = repro(lab, study)
+    for row in rows.values():
+        assert (row.status, row.problems, row.built_precision) == ("passed", [], row.precision)
+        assert row.AP50 > 85
+        assert row.reference_AP - {"fp32": 0.1, "fp16": 0.3, "int8": 1.5}[row.precision] <= row.AP
+        assert 0 < row.p50_ms <= row.p95_ms <= row.p99_ms
+        assert row.peak_memory_mb > 0
+        assert row.device == row.conditions.hardware == devices.cpu_name()
+        assert row.runtime in row.conditions.versions
+        assert (lab.root / row.file).exists()
+    assert [timing.batch for timing in rows["wide"].timings] == [1, 3]
+    assert rows["wide"].input == (96, 64)
+    assert rows["vino"].onnx == rows["fp32"].file
+    assert not list(lab.exports.rglob("*.png")), "no target travels, so no image is copied"
+    before = stamps(lab.root / "runs")
+    assert repro(lab, study) == rows
+    assert stamps(lab.root / "runs") == before
+
+
+def test_a_measurement_belongs_to_its_hardware(make_lab, monkeypatch, tmp_path, capsys):
+    lab, study = make_lab({"board": CPU | {"device": "Edge Board 9"}})
+    absent = repro(lab, study)["board"]
+    assert (absent.status, absent.passed, absent.AP, absent.p50_ms) == ("not measured", None, None, None)
+    assert absent.device == "Edge Board 9"
+    assert "not measured: it needs the hardware 'Edge Board 9'" in capsys.readouterr().err
+    assert not benchmark.pending(lab, study, "board")
+
+    shutil.rmtree(tmp_path / "images")
+    exports = stamps(lab.exports)
+    with monkeypatch.context() as board:
+        board.setattr(devices, "cpu_name", lambda: "Edge Board 9")
+        assert benchmark.pending(lab, study, "board")
+        present = repro(lab, study)["board"]
+    assert (present.status, present.device) == ("passed", "Edge Board 9")
+    assert present.AP50 > 85
+    assert present.p50_ms > 0
+    assert stamps(lab.exports) == exports
+
+    assert repro(lab, study)["board"] == present
+
+
+def test_a_measurement_is_not_shown_for_another_model(make_lab, monkeypatch):
+    lab, study = make_lab({"board": CPU | {"device": "Edge Board 9"}})
+    with monkeypatch.context() as board:
+        board.setattr(devices, "cpu_name", lambda: "Edge Board 9")
+        assert repro(lab, study)["board"].passed
+    card = lab.models / "spot-0/model.json"
+    card.write_text(card.read_text().replace('"image_size": 64', '"image_size": 96'))
+    assert benchmark.results(lab, study)[0].file is None
+    assert repro(lab, study)["board"].status == "not measured"
+
+
+def test_a_t4_target_waits_with_the_images_that_it_will_need(make_lab, world, monkeypatch):
+    monkeypatch.setattr(devices, "gpus", lambda: [devices.Gpu("NVIDIA H100", "GPU-0")])
+    lab, study = make_lab(
+        {"t4": {"runtime": "tensorrt", "precision": "int8", "device": "Tesla T4", "calibration_images": 5}}
+    )
+    assert benchmark.results(lab, study)[0].onnx is None
+    row = repro(lab, study)["t4"]
+    assert (row.status, row.device, row.file, row.p50_ms) == ("not measured", "Tesla T4", None, None)
+    packed = lab.exports / "validation/images"
+    calibration = {file_digest(file) for file in (packed / "calibration-5").iterdir()}
+    assert len(calibration) == 5
+    assert calibration <= set(map(file_digest, world.training))
+    assert len(list((packed / "val").iterdir())) == 40
+
+
+def test_an_export_that_loses_ap_fails_and_is_not_bundled(make_lab, monkeypatch, capsys):
+    lab, study = make_lab({"cpu": CPU})
+    save = onnx.save
+
+    def save_with_red_and_blue_swapped(model, file):
+        first = next(node for node in model.graph.node if node.op_type == "Conv")
+        weights = next(tensor for tensor in model.graph.initializer if tensor.name == first.input[1])
+        weights.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weights)[:, ::-1], weights.name))
+        save(model, file)
+
+    monkeypatch.setattr(onnx, "save", save_with_red_and_blue_swapped)
+    row = repro(lab, study)["cpu"]
+    assert (row.status, row.passed) == ("failed", False)
+    assert "more than the tolerance of 0.1" in row.problems[0]
+    monkeypatch.chdir(lab.root)
+    assert main(["bundle"]) == 2
+    assert "--allow-failed" in capsys.readouterr().err
+    assert benchmark.results(*make_lab({"cpu": CPU | {"tolerance": 100}}))[0].passed
+
+
+def test_a_file_left_in_fp32_fails_an_fp16_target(make_lab, monkeypatch):
+    monkeypatch.setattr("detlab.deploy.exporting.to_half", lambda model, images: (model, []))
+    row = repro(*make_lab({"half": CPU | {"precision": "fp16"}}))["half"]
+    assert (row.status, row.built_precision) == ("failed", "fp32")
+
+
+@pytest.mark.parametrize(
+    ("layers", "built"),
+    [
+        ({"fp32": 9}, "fp32"),
+        ({"fp32": 8, "bf16": 1}, "mixed"),
+        ({"int8": 6, "fp32": 3}, "int8"),
+        ({"fp16": 4, "fp32": 5}, "mixed"),
+    ],
+)
+def test_the_built_precision_is_that_of_the_layers(layers, built):
+    assert built_precision(Counter(layers)) == built
+
+
+def test_a_changed_file_is_never_timed_and_is_written_again(make_lab):
+    lab, study = make_lab({"cpu": CPU})
+    export.run(lab, study)
+    file = lab.root / benchmark.results(lab, study)[0].file
+    whole = file.read_bytes()
+    file.write_bytes(whole[:-1])
+    with pytest.raises(InputError, match="out of date"):
+        benchmark.run(lab, study, "cpu")
+    export.run(lab, study)
+    assert file.read_bytes() == whole
+
+
+def test_what_the_study_no_longer_asks_for_is_removed(make_lab):
+    export.run(*make_lab({"cpu": CPU, "half": CPU | {"precision": "fp16"}}))
+    lab, study = make_lab({"cpu": CPU})
+    export.run(lab, study)
+    assert [path.name for path in (lab.exports / "spot-0").iterdir()] == ["onnx-fp32"]
+    assert repro(*make_lab({"cpu": CPU}, exports=[])) == {}
+    assert not (lab.exports / "spot-0").exists()
+
+
+def test_percentiles_and_rate_match_a_worked_example():
+    summary = latency.summarise(range(101), batch=2)
+    assert (summary.p50_ms, summary.p95_ms, summary.p99_ms, summary.images_per_second) == (50, 95, 99, 40)
+
+
+def test_a_bundle_holds_the_scored_file_and_how_to_feed_it(make_lab, world, monkeypatch):
+    lab, study = make_lab({"cpu": CPU, "vino": {"runtime": "openvino", "max_batch": 4, "nms": True}})
+    export.run(lab, study)
+    monkeypatch.chdir(lab.root)
+    out = lab.root / "bundle"
+    assert main(["bundle"]) == 0
+    manifest = json.loads((out / "deployment.json").read_bytes())
+    assert manifest["sha256"]["model.onnx"] == file_digest(lab.root / benchmark.results(lab, study)[0].file)
+    assert (manifest["input"]["shape"], manifest["output"]["shape"]) == ([1, 3, 64, 64], [1, 6, 64])
+    assert (out / "labels.txt").read_text(encoding="utf-8").splitlines() == world.dataset.classes
+    config = (out / "triton/spot/config.pbtxt").read_text()
+    assert 'backend: "onnxruntime"\nmax_batch_size: 0\n' in config
+    assert "dims: [1, 3, 64, 64]" in config
+
+    assert main(["bundle", "spot", "--target", "vino"]) == 0
+    config = (out / "triton/spot/config.pbtxt").read_text()
+    assert 'backend: "openvino"\nmax_batch_size: 4\n' in config
+    assert "dims: [500, 6]" in config
+    assert sorted(path.name for path in (out / "triton/spot/1").iterdir()) == ["model.bin", "model.xml"]
+    assert main(["bundle", "--out", "runs/exports/spot-0/onnx-fp32"]) == 2
