@@ -124,6 +124,17 @@ def test_folded_gates_stay_finite_where_a_runtime_drops_the_casts(monkeypatch):
     assert block.gate(loud).isnan().any()
     block.fold()
     assert block.gate(loud).flatten().tolist() == [0, 3, 0]
+    assert block.gate(40 * loud).flatten().tolist() == [0, 3, 0]
+
+
+def test_folded_gates_are_right_in_fp16_beyond_its_range(monkeypatch):
+    block = GatedCsp(C2f(1, 2), ds(msg=False))
+    block.dsg.weight.fill_(2**-18)
+    block.fold()
+    block.fold()
+    monkeypatch.setattr(torch.Tensor, "float", lambda tensor: tensor)
+    expected = sigmoid((512 * 768 + 512 + 768) / 2**18)
+    assert block.half().gate((256 * MAP).half()).flatten().tolist() == pytest.approx([expected] * 3, abs=1e-3)
 
 
 def test_folded_attention_is_right_where_ultralytics_own_overflows_fp16():

@@ -1,5 +1,6 @@
 """Turns a detector's training form into the one that is deployed, which computes the same with fewer layers."""
 
+from collections.abc import Iterator
 from copy import deepcopy
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -64,6 +65,14 @@ def fold_pairs(module: nn.Module, names: list[tuple[str, str]]) -> None:
 def _fold_ultralytics(detector: Detector) -> None:
     """Ultralytics' own `fuse`, shown only the blocks that it knows."""
     holder = BaseModel()
-    known = (Conv, ConvTranspose, RepConv, RepVGGDW)
-    holder.model = nn.ModuleList(module for module in detector.modules() if isinstance(module, known))
+    holder.model = nn.ModuleList(_outermost_blocks(detector))
     holder.fuse(verbose=False)
+
+
+def _outermost_blocks(module: nn.Module) -> Iterator[nn.Module]:
+    """A block that merges its branches folds their convolutions in place, so those must not be folded again."""
+    if isinstance(module, Conv | ConvTranspose | RepConv | RepVGGDW):
+        yield module
+    else:
+        for child in module.children():
+            yield from _outermost_blocks(child)

@@ -19,13 +19,20 @@ from detlab.study.model import ModelSettings
 _COLDEST = 1e-4
 # Under half of FP16's largest number, so that a softmax can still subtract one logit from another.
 _LARGEST = 3e4
+# μd passes FP16's largest number once μ and d reach 256. Folding moves this factor from it into the weights.
+_HEADROOM = 1024
 
 
-def statistic(operator: str, mean: Tensor, peak: Tensor) -> Tensor:
-    """Equation 6 for `dso`: y = μd + μ + d, where d = peak − μ."""
-    if operator == "dso":
-        return mean * (peak - mean) + peak
-    return mean if operator == "mean" else peak
+def statistic(operator: str, mean: Tensor, peak: Tensor, folded: bool = False) -> Tensor:
+    """Equation 6 for `dso`: y = μd + μ + d, where d = peak − μ.
+
+    An FP16 runtime may drop every cast, so the folded form gives y / `_HEADROOM`, and never an infinity.
+    """
+    small_mean, small_peak = (mean / _HEADROOM, peak / _HEADROOM) if folded else (mean, peak)
+    if operator != "dso":
+        return small_mean if operator == "mean" else small_peak
+    y = small_mean * (peak - mean) + small_peak
+    return y.clamp(-_LARGEST, _LARGEST) if folded else y
 
 
 class Projection(nn.Linear):
@@ -68,9 +75,6 @@ class PathGate(nn.Module):
             temperature = temperature.clamp(min=_COLDEST)
         return (z / temperature).clamp(-_LARGEST, _LARGEST).softmax(1) @ self.membership.float()
 
-    def fold(self) -> None:
-        self.noise_scale = None
-
 
 class GatedCsp(nn.Module):
     """A C2f or C3k2 whose concatenation is multiplied by DSG's σ(W·y + b) and by MSG's weights.
@@ -85,23 +89,17 @@ class GatedCsp(nn.Module):
         self.dsg = Projection(channels, paths * block.c) if settings.is_on("dsg") else None
         self.msg = PathGate(channels, paths, block.c, settings) if settings.is_on("msg") else None
         self.dsg_operator, self.msg_operator = settings.dsg_operator, settings.msg_operator
-        self.operators = sorted(
-            {self.dsg_operator if self.dsg else self.msg_operator, self.msg_operator if self.msg else self.dsg_operator}
-        )
         self.folded = False
 
     def gate(self, x: Tensor) -> Tensor:
         """(B, C, H, W) to (B, paths·width, 1, 1): both gates as one factor, so that the maps are multiplied once."""
         mean = F.adaptive_avg_pool2d(x, 1).flatten(1).float()
         # ONNX Runtime pools in its blocked layout, but would copy the map out of it for a reduction.
-        peak = (
-            (F.max_pool2d(x, [int(side) for side in x.shape[2:]]) if self.folded else x.amax((2, 3))).flatten(1).float()
-        )
+        peak = F.max_pool2d(x, [int(side) for side in x.shape[2:]]) if self.folded else x.amax((2, 3))
+        peak = peak.flatten(1).float()
+        read = [operator for gate, operator in ((self.dsg, self.dsg_operator), (self.msg, self.msg_operator)) if gate]
         with torch.autocast(x.device.type, enabled=False):
-            y = {operator: statistic(operator, mean, peak) for operator in self.operators}
-            if self.folded:
-                # An FP16 runtime may drop the casts, and an infinite μd times weights of both signs is NaN.
-                y = {operator: value.clamp(-2 * _LARGEST, 2 * _LARGEST) for operator, value in y.items()}
+            y = {operator: statistic(operator, mean, peak, self.folded) for operator in dict.fromkeys(read)}
             gates = [self.dsg(y[self.dsg_operator]).sigmoid()] if self.dsg else []
             gates += [self.msg(y[self.msg_operator])] if self.msg else []
         return (gates[0] * gates[1] if len(gates) == 2 else gates[0])[:, :, None, None]
@@ -114,7 +112,14 @@ class GatedCsp(nn.Module):
         return self.cv2(torch.cat(paths, 1) * gate.to(paths[0].dtype))
 
     def fold(self) -> None:
+        if self.folded:
+            return
         self.folded = True
+        if self.msg:
+            self.msg.noise_scale = None
+        for projection in (self.dsg, *([self.msg.logits, self.msg.temperature] if self.msg else [])):
+            if projection:
+                projection.weight.mul_(_HEADROOM)
 
 
 def add_gates(network: nn.Module, settings: ModelSettings) -> None:
