@@ -131,7 +131,7 @@ paper:
     modules:
       title: Table 1, one module at a time
       baseline: baseline
-      note: The columns of the ticks are lost, so each row is read as one switch, in column order. No row gives the baseline's AP, so the claims are the text's, that each module helps. LAED's row is larger than the baseline (7.95 M against the 7.23 M of the row that changes only the loss), though LAED removes parameters; it repeats the second row of table 5.
+      note: The paper's text does not show which column each tick is in, so each row is read as one switch, in column order. No row gives the baseline's AP, so the claims are the text's, that each module helps. LAED's row is larger than the baseline (7.95 M against the 7.23 M of the row that changes only the loss), though LAED removes parameters; it repeats the second row of table 5.
       rows:
         baseline: {label: YOLO11n with GhostNetV3}
         msnfca: {label: Ghost-MSNFCA, AP50: 28.9, AP: 16.5, parameters: 7.3, gflops: 11.5, claim: better}
@@ -165,7 +165,7 @@ paper:
     combined:
       title: Table 5, modules together
       baseline: baseline
-      note: The columns of the ticks are lost. The rows are read as Ghost-MSNFCA with DFC-PSIENet, then with LAED, then all three, then all four. The last two differ in GFLOPs, though a loss changes none.
+      note: Here too the ticks have no columns. The rows are read as Ghost-MSNFCA with DFC-PSIENet, then with LAED, then all three, then all four. The last two differ in GFLOPs, though a loss changes none.
       rows:
         baseline: {label: YOLO11n with GhostNetV3}
         msnfca-psienet: {label: Ghost-MSNFCA + DFC-PSIENet, AP50: 31.6, AP: 18.2, parameters: 8.1, gflops: 14.6, claim: better}

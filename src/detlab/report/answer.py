@@ -54,7 +54,8 @@ def _passed_over(evidence: Evidence, ranked: list[Summary]) -> Iterator[str]:
     if run := next((run for run in higher if run.name in study.teachers), None):
         yield f"The teacher {run.name} scores higher, at {cells.spread(run.AP).text}, but teachers are not candidates."
     if run := next((run for run in higher if run.name not in study.teachers), None):
-        yield f"{run.name} scores higher, at {cells.spread(run.AP).text}, but lacks {counted(len(run.missing), 'seed')}."
+        lacks = counted(len(run.missing), "seed")
+        yield f"{run.name} scores higher, at {cells.spread(run.AP).text}, but lacks {lacks}."
     if (run := next((run for run in ranked if run.name in study.exports), None)) and run is not best:
         yield f"The best exported run is {run.name}, at {cells.spread(run.AP).text}."
 

@@ -84,6 +84,8 @@ def _audit_row(row: AuditRow, table: AuditTable) -> dict[str, Cell]:
         other.ours is None or other.ours.missing for other in table.rows if other.name in (row.name, row.against)
     )
     note = cells.why_no_verdict(row.difference, gaps) if row.finding == "no verdict" else ""
+    if row.against is None and row.finding:
+        note = "the baseline"
     if ours and ours.missing:
         note = cells.seeds(ours).note
     columns = {
@@ -107,7 +109,9 @@ def _audit_row(row: AuditRow, table: AuditTable) -> dict[str, Cell]:
     }
     for key, (title, cell) in optional.items():
         if any(getattr(other.paper, key) is not None for other in table.rows):
-            columns |= {f"Paper's {title}": cells.number(getattr(paper, key), ""), f"Our {title}": cell}
+            published = getattr(paper, key)
+            note = "" if published is None else f"paper: {published}"
+            columns[f"Our {title}"] = Cell(cell.text, note, cell.style, cell.values | {"(the paper's)": published})
     return columns
 
 

@@ -1,6 +1,7 @@
 """Renders the report from stored results. It needs neither the images nor torch."""
 
 import sys
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from detlab.deploy.result import ExportResult
@@ -30,7 +31,7 @@ CODE = (
 
 
 def inputs(lab: Lab, study: Study) -> dict[str, Any]:
-    return study.model_dump(mode="json", exclude={"registry"})
+    return study.model_dump(mode="json", exclude={"registry", "data"}) | {"data": PurePath(study.data.source).name}
 
 
 def _why_missing(lab: Lab, study: Study, job: Job) -> "Reason":
