@@ -37,3 +37,7 @@ exports: [yolo11n-mgd]  # exported and timed, at the first seed
 
 targets:
   cpu: {runtime: onnxruntime, precision: fp32}
+  cpu-fp16: {runtime: onnxruntime, precision: fp16}
+  openvino: {runtime: openvino, precision: fp32}
+  openvino-int8: {runtime: openvino, precision: int8, calibration_images: 64}
+  t4: {runtime: tensorrt, precision: fp16, device: Tesla T4}  # "not measured" until the lab runs on one
