@@ -35,12 +35,7 @@ def run(args: Namespace) -> dict[str, object]:
     from detlab.loading import load
 
     files_in(args.source)
-    ids = None
-    if args.annotations:
-        from detlab.data.formats import read_truth
-
-        listed = read_truth(args.annotations).splits["val"]
-        ids = {Path(file).name: identity for file, identity in zip(listed.files, listed.ids, strict=True)}
+    ids = outputs.read_image_ids(args.annotations) if args.annotations else None
     names = ("confidence", "iou", "max_detections", "slice", "slice_overlap", "size", "device", "trust")
     given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
     predictor = load(args.model, **given, as_scored=args.submission)

@@ -15,6 +15,7 @@ from detlab.deploy.forms import FILES, Form
 from detlab.deploy.graph_nms import append_selection
 from detlab.deploy.half import to_half
 from detlab.deploy.probes import extremes, framed, spread
+from detlab.deploy.quantizing import quantize_openvino, write_quantized_onnx
 from detlab.deploy.tensorrt_operators import unsupported
 from detlab.errors import InputError
 from detlab.models import stored
@@ -78,12 +79,11 @@ class Exporter:
 
 
 def _save_onnx(model: ModelProto, description: Description, calibration: Sequence[Path], file: Path) -> None:
-    if calibration:
-        from detlab.deploy.quantizing import quantize
-
-        model = quantize(model, model.graph, calibration, description.frame)
     onnx.helper.set_model_props(model, description.metadata())
-    onnx.save(model, file)
+    if calibration:
+        write_quantized_onnx(model, calibration, description.frame, file)
+    else:
+        onnx.save(model, file)
 
 
 def _save_openvino(model: ModelProto, description: Description, calibration: Sequence[Path], file: Path) -> None:
@@ -93,9 +93,7 @@ def _save_openvino(model: ModelProto, description: Description, calibration: Seq
 
     converted = openvino.Core().read_model(model.SerializeToString())
     if calibration:
-        from detlab.deploy.quantizing import quantize
-
-        converted = quantize(converted, model.graph, calibration, description.frame)
+        converted = quantize_openvino(converted, model.graph, calibration, description.frame)
     for key, value in description.metadata().items():
         converted.set_rt_info(value, [METADATA, key])
     openvino.save_model(converted, file, compress_to_fp16=False)

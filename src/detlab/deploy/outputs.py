@@ -3,9 +3,10 @@
 import re
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import cv2
+import msgspec
 from tqdm import tqdm
 
 from detlab.data.images import Image
@@ -20,6 +21,30 @@ from detlab.files import write_json
 
 FORMAT = 1
 VISDRONE, COCO = "visdrone", "coco.json"
+
+
+class _Listed(msgspec.Struct):
+    id: int | str
+    file_name: str
+
+
+class _Listing(msgspec.Struct):
+    images: list[_Listed]
+
+
+def read_image_ids(path: Path) -> dict[str, int | str]:
+    """By file name, from a COCO file. A test set's has no annotations, and needs none."""
+    try:
+        images = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_Listing).images
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise InputError(f"{path} cannot be read: {error}. Give a COCO file, in UTF-8, that lists `images`.") from None
+    ids: dict[str, int | str] = {}
+    for image in images:
+        # This kind of path splits at both kinds of slash.
+        name = PureWindowsPath(image.file_name).name
+        if ids.setdefault(name, image.id) != image.id:
+            raise InputError(f"{path} gives two ids to files named {name}. Rename one of them.")
+    return ids
 
 
 def write_predictions(

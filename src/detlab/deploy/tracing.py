@@ -76,4 +76,5 @@ def _same_best(ours: NDArray, theirs: NDArray) -> bool:
     scores = theirs[4:].max(0)
     if not (np.diff(scores) <= 0).all():
         return False
-    return np.mean([_close(ours, theirs[:, [place]]).any() for place in range(min(_BEST, len(scores)))]) >= _FOUND
+    found = [_close(ours, theirs[:, [place]]).any() for place in range(min(_BEST, len(scores)))]
+    return float(np.mean(found)) >= _FOUND

@@ -1,5 +1,6 @@
 """ONNX Runtime, on a CPU or through CUDA."""
 
+import tempfile
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,12 @@ from detlab.study import devices
 _CUDA = "CUDAExecutionProvider"
 
 
-def open_session(model: Path | bytes, threads: int, gpu: int | None = None) -> onnxruntime.InferenceSession:
+def open_session(
+    model: Path | bytes, threads: int, gpu: int | None = None, optimised: Path | None = None
+) -> onnxruntime.InferenceSession:
+    """`optimised` is where to write the graph that it really runs."""
     settings = onnxruntime.SessionOptions()
+    settings.optimized_model_filepath = str(optimised or "")
     settings.intra_op_num_threads = threads
     settings.log_severity_level = 3
     if gpu is None:
@@ -65,6 +70,16 @@ class Runner(base.Runner):
         return output if self._gpu is None else output.copy_outputs_to_cpu()[0]
 
     def precisions(self) -> Counter[str]:
+        import onnx
+
         from detlab.deploy.graph import precisions
 
-        return precisions(self._path)
+        stored = precisions(self._path)
+        if not stored["int8"]:
+            return stored
+        # A quantised layer for which it has no integer kernel is widened and computed in FP32.
+        with tempfile.TemporaryDirectory() as scratch:
+            open_session(self._path, 1, self._gpu, Path(scratch, "run.onnx"))
+            nodes = onnx.load(Path(scratch, "run.onnx")).graph.node
+        integer = sum(node.op_type in ("QLinearConv", "QGemm") for node in nodes)
+        return +Counter(int8=integer, fp32=stored.total() - integer)
