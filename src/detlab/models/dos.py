@@ -36,14 +36,17 @@ class GhostBackbone(nn.Module):
         self.stem = nn.Sequential(network.conv_stem, network.bn1, network.act1)
         widths = [block.ghost2.out_chs for stage in stages for block in stage]
         self.blocks = nn.ModuleList(block for stage in stages for block in stage)
-        self.top = nn.Sequential(SPPF(widths[-1], 256), C2PSA(256, 256))
+        pooling = SPPF(widths[-1], 256)
         # YOLO11's SPPF has this activation; the class's default is YOLO26's, which has none.
-        self.top[0].cv1.act = nn.SiLU()
+        pooling.cv1.act = nn.SiLU()
+        self.top = nn.Sequential(pooling, C2PSA(256, 256))
         places = self.taps if settings.msnfca_placement == "maps" else range(len(widths))
         self.attention = nn.ModuleDict(
-            (str(index), Msnfca(widths[index], settings.msnfca_branches, settings.dcam))
-            for index in places
-            if settings.is_on("msnfca")
+            {
+                str(index): Msnfca(widths[index], settings.msnfca_branches, settings.dcam)
+                for index in places
+                if settings.is_on("msnfca")
+            }
         )
 
     def forward(self, images: Tensor) -> list[Tensor]:

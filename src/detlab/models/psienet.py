@@ -65,12 +65,14 @@ class PsieNet(nn.Module):
         self.strides = [shape.stride for shape in inputs]
         self.shapes = [MapShape(stride, WIDTHS[stride]) for stride in levels]
         self.laterals = nn.ModuleDict(
-            (str(stride), nn.Sequential(Conv(channels, WIDTHS[stride]), Dfc(WIDTHS[stride])))
-            for stride, channels in inputs
-            if 2 * stride >= levels[0]
+            {
+                str(stride): nn.Sequential(Conv(channels, WIDTHS[stride]), Dfc(WIDTHS[stride]))
+                for stride, channels in inputs
+                if 2 * stride >= levels[0]
+            }
         )
         self.fused_strides = [stride for stride in reversed(self.strides) if stride >= levels[0]]
-        self.injections = nn.ModuleDict((str(stride), Injection(stride, mode)) for stride in self.fused_strides)
+        self.injections = nn.ModuleDict({str(stride): Injection(stride, mode) for stride in self.fused_strides})
 
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         laterals = {

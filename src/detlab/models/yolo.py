@@ -23,14 +23,14 @@ class Network(DetectionModel):
 
     def __init__(self, spec: Spec, class_count: int, plugin: Plugin, options: dict[str, Any], source: str) -> None:
         BaseModel.__init__(self)
-        self.yaml = spec | {"nc": class_count, "channels": 3}
+        self.yaml: Spec = spec | {"nc": class_count, "channels": 3}
         self.names = {index: str(index) for index in range(class_count)}
         self.inplace = True
         with blaming(f"{source} cannot be built"):
             self.model, self.save = _parse(self.yaml, plugin)
         self.layer_shapes: list[MapShape | None] = []
         self._probe(plugin, options, source)
-        head = self.model[-1]
+        head: Any = self.model[-1]
         if head.nc != class_count:
             _set_class_count(head, class_count)
         self.stride = head.stride = torch.tensor([float(shape.stride) for shape in self.shapes_of(head.f)])
@@ -87,7 +87,8 @@ def _make(
     """The user's block, repeated as its stand-in is, and its output."""
     own = {name: value for name, value in options.items() if block.takes(name)}
     made = []
-    for each in stand_in if isinstance(stand_in, nn.Sequential) else [stand_in]:
+    repeats: Any = stand_in if isinstance(stand_in, nn.Sequential) else [stand_in]
+    for each in repeats:
         widths = [part.shape[1] for part in (x if isinstance(x, list) else [x])]
         width = each.conv.out_channels if block.sets_width else widths[-1]
         given = [width, *arguments[1:]] if block.sets_width else arguments
