@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks import simulation
 from detlab.data.formats import read_dataset
-from detlab.files import write_text
+from detlab.files import file_digest, write_text
 from detlab.report.results import Results
 from detlab.stages import inputs, report, resolve
 from detlab.stages.fitting import fit
@@ -27,7 +27,7 @@ def test_a_few_rows_train_on_real_images_and_reach_the_audit(preset, data, table
     lab.params.write_text(compose(preset, samples / data, SHORT, [table]))
     study, dataset = read_study(lab.params), read_dataset(samples / data).dataset
     splits = {
-        name: replace(split.select(range(4)), digests=[f"{data}-{name}-{place}" for place in range(4)])
+        name: replace(split.select(range(4)), digests=[file_digest(samples / data / file) for file in split.files[:4]])
         for name, split in dataset.splits.items()
     }
     simulation.record(lab, replace(dataset, splits=splits))

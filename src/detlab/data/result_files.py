@@ -70,7 +70,7 @@ def _numbers(lines: list[str]) -> NDArray[np.float64]:
 
 
 def _read_text_file(path: Path, class_ids: list[int]) -> NDArray[np.float64]:
-    lines = {number: row for number, line in enumerate(_text(path).split("\n"), 1) if (row := line.rstrip(", \t"))}
+    lines = {number: kept for number, line in enumerate(_text(path).split("\n"), 1) if (kept := line.rstrip(", \t"))}
 
     def row(number: int) -> NDArray[np.float64]:
         try:

@@ -21,7 +21,7 @@ def signed(value: float, digits: int = 2) -> str:
 
 
 def name(text: str, note: str = "") -> Cell:
-    return Cell(text, note, "name", {"": text} | ({"note": note} if note else {}))
+    return Cell(text, note, "name", {"": text, "note": note} if note else {"": text})
 
 
 def number(value: float | None, form: str = ".2f", absent: str = NOTHING) -> Cell:

@@ -92,7 +92,7 @@ def _audit_row(row: AuditRow, table: AuditTable) -> dict[str, Cell]:
         "Row": cells.name(paper.label, f"{row.name} = {row.settings}" if row.settings else "not in this study"),
         "Finding": cells.badge(row.finding or "baseline", note),
         "Paper's AP": cells.number(paper.AP, ".1f"),
-        "Our AP": cells.spread(ours and ours.AP),
+        "Our AP": cells.spread(ours.AP if ours else None),
         "Paper's ΔAP": Cell(
             claimed,
             f"against {row.against}" if several and row.against else "",
@@ -102,21 +102,25 @@ def _audit_row(row: AuditRow, table: AuditTable) -> dict[str, Cell]:
         "Our ΔAP": cells.difference(row.difference),
     }
     optional = {
-        "AP50": ("AP50", cells.spread(ours and ours.AP50)),
-        "parameters": ("params (M)", cells.number(ours.parameters / 1e6 if ours and ours.parameters else None)),
-        "gflops": ("GFLOPs", cells.number(ours and ours.gflops, ".1f")),
-        "latency_ms": ("T4 ms", cells.number(row.latency_ms, absent="not measured")),
+        "AP50": ("AP50", cells.spread(ours.AP50 if ours else None)),
+        "parameters": ("Params (M)", cells.number(ours.parameters / 1e6 if ours and ours.parameters else None)),
+        "gflops": ("GFLOPs", cells.number(ours.gflops if ours else None, ".1f")),
+        "latency_ms": ("T4 (ms)", cells.number(row.latency_ms, absent="not measured")),
     }
     for key, (title, cell) in optional.items():
         if any(getattr(other.paper, key) is not None for other in table.rows):
             published = getattr(paper, key)
             note = "" if published is None else f"paper: {published}"
-            columns[f"Our {title}"] = Cell(cell.text, note, cell.style, cell.values | {"(the paper's)": published})
+            values = {f"(ours) {part}": value for part, value in cell.values.items()} | {"(the paper's)": published}
+            columns[title] = Cell(cell.text, note, cell.style, values)
     return columns
 
 
 def audit(whole: Audit, table: AuditTable) -> Sheet:
-    caption = f"Ours: validation split, {PROTOCOL_NAMES[whole.protocol]} protocol, in percent; sizes in training form."
+    caption = (
+        f"Figures are ours unless marked: validation split, {PROTOCOL_NAMES[whole.protocol]} protocol, in percent."
+    )
+    caption += " Sizes are in training form."
     if obstacles := list(dict.fromkeys(reason for row in table.rows for reason in row.obstacles)):
         caption += f" Not comparable: {'; '.join(obstacles)}."
     rows = [_audit_row(row, table) for row in table.rows]
@@ -185,10 +189,10 @@ def thresholds(model: Scored, class_names: list[str]) -> Sheet:
         {
             "Class": cells.name(name),
             "Objects": cells.number(each.objects, ",d"),
-            "Confidence": cells.number(each.best and each.best.confidence, ".3f", "never found"),
-            "Precision": cells.number(each.best and each.best.precision, ".1f"),
-            "Recall": cells.number(each.best and each.best.recall, ".1f"),
-            "F1": cells.number(each.best and each.best.f1, ".1f"),
+            "Confidence": cells.number(each.best.confidence if each.best else None, ".3f", "never found"),
+            "Precision": cells.number(each.best.precision if each.best else None, ".1f"),
+            "Recall": cells.number(each.best.recall if each.best else None, ".1f"),
+            "F1": cells.number(each.best.f1 if each.best else None, ".1f"),
         }
         for name, each in zip(class_names, model.diagnosis.classes, strict=True)
         if each.objects
