@@ -97,7 +97,7 @@ stages:
     deps: [reports/results.json]
 
 plots:
-  - Training loss:
+  - Training loss of the best run:
       x: epoch
       y:
         reports/plots/curves.csv: loss
@@ -106,3 +106,4 @@ plots:
       x: p50_ms
       y:
         reports/plots/latency.csv: AP
+  - reports/plots/runs: {x: epoch, y: loss}

@@ -69,9 +69,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(json.dumps(value, indent=1, allow_nan=False))
         else:
             args.command.run(args)
+        sys.stdout.flush()
     except InputError as error:
         print(f"detlab: {error}", file=sys.stderr)
         return BAD_INPUT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits.
+        return 141
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
             raise
