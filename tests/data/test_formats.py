@@ -208,6 +208,18 @@ def test_coco_with_other_ids_and_only_the_needed_keys(made, renumber):
     assert dataset.splits["val"].areas.tolist() == [11 * 13, 3 * 4]
 
 
+@pytest.mark.parametrize("spell", [int, float, bool, str])
+def test_coco_crowds_are_ignored_rows_of_their_class(made, spell):
+    def change(document):
+        for index, box in enumerate(document["annotations"]):
+            box.update(iscrowd=spell(index), image_id=float(box["image_id"]))
+
+    root = made.write("coco")
+    edit_json(root, change, "instances_val.json")
+    val = read_truth(root / "instances_val.json").splits["val"]
+    assert (val.ignored.tolist(), val.labels.tolist()) == ([False, True], [3, 4])
+
+
 def test_yolo_polygons_are_taken_as_their_boxes_and_keypoints_are_not(made):
     root = made.write("yolo")
     (root / LABELS["yolo"]).write_text("3 0.25 0.5 0.75 0.25 0.5 1\n")
@@ -263,6 +275,7 @@ def export(made, layout):
             "data.yaml": f"train: ../train/images\nval: ../valid/images\nnc: 10\nnames: {CLASSES}\n",
             "README.roboflow.txt": "Exported.",
         },
+        "cvat coco": {"annotations/README.txt": "Exported."},
         "cvat yolo": {"data.yaml": f"Train: Train.txt\nValidation: Validation.txt\npath: .\n{numbered}"},
         "cvat darknet": {"obj.names": "\n".join(CLASSES), "obj.data": "classes = 10"},
         "ultralytics yolo": {"set.yml": f"path: /gone/set\ntrain: [images/train]\nval: images/val\ntest:\n{numbered}"},

@@ -67,9 +67,7 @@ def run(args: Namespace) -> None:
             for label, file in files.items()
         ]
         exclusions = Exclusions(catalogue, lab.exclusions)
-        serve(
-            views[0] if views else catalogue.samples, exclusions, lab.state / "fiftyone", args.port, not args.no_browser
-        )
+        serve(exclusions, views[0].name if views else None, lab.state / "fiftyone", args.port, not args.no_browser)
 
 
 def _detections_file(lab: "Lab", study: "Study", name: str, seed: int | None) -> tuple[str, Path]:

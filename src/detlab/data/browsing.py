@@ -8,7 +8,8 @@ import webbrowser
 from contextlib import suppress
 from pathlib import Path
 
-import fiftyone as fo
+from fiftyone.core.service import ServerService
+from fiftyone.core.utils import to_slug
 
 from detlab.data.catalogue import EXCLUDE, Catalogue
 from detlab.data.database import own_home
@@ -50,16 +51,17 @@ class Exclusions:
         self.tagged = tagged
 
 
-def serve(shown: fo.Dataset | fo.DatasetView, exclusions: Exclusions, home: Path, port: int, opens: bool) -> None:
-    """Until Ctrl-C."""
+def serve(exclusions: Exclusions, view: str | None, home: Path, port: int, opens: bool) -> None:
+    """Until Ctrl-C. `view` is the saved view to start on."""
     # Left to itself, FiftyOne listens on every interface when it finds itself in a container.
     with own_home(home):
-        session = fo.Session(shown, port=port, address=LOOPBACK, remote=True)
+        server = ServerService(port, address=LOOPBACK, do_not_track=True)
+    address = f"http://{LOOPBACK}:{port}/datasets/{exclusions.catalogue.samples.name}"
+    address += f"?view={to_slug(view)}" if view else ""
     try:
         with suppress(KeyboardInterrupt):
-            address = f"http://{LOOPBACK}:{port}"
             print(
-                f"Browse at {address}. Tag images `{EXCLUDE}` to leave them out of training. Ctrl-C stops.", flush=True
+                f"Browse at {address}\nTag images `{EXCLUDE}` to leave them out of training. Ctrl-C stops.", flush=True
             )
             if opens:
                 webbrowser.open(address)
@@ -68,4 +70,4 @@ def serve(shown: fo.Dataset | fo.DatasetView, exclusions: Exclusions, home: Path
                 time.sleep(1)
         exclusions.save()
     finally:
-        session.close()
+        server.stop()

@@ -20,6 +20,9 @@ from detlab.data.naming import flight_of
 from detlab.data.record import Dataset, Split
 
 EXCLUDE = "exclude"
+_COLOURS = {"truth": "#22cc55", "ignored": "#999999"}
+_OTHER_COLOURS = ["#ff4d4d", "#ff9f1a", "#ff5cd6", "#b366ff"]
+"""For predictions, which must not look like the truth."""
 _FIELDS = {
     "file": fo.StringField,
     "split": fo.StringField,
@@ -51,9 +54,12 @@ class Catalogue:
         samples.media_type = "image"
         for field, kind in _FIELDS.items():
             samples.add_sample_field(field, kind)
-        for field in ("truth", "ignored"):
+        for field in _COLOURS:
             samples.add_sample_field(field, fo.EmbeddedDocumentField, embedded_doc_type=fo.Detections)
         samples.default_classes = dataset.classes
+        colours = [{"path": field, "fieldColor": colour} for field, colour in _COLOURS.items()]
+        samples.app_config.color_scheme = fo.ColorScheme(color_pool=_OTHER_COLOURS, fields=colours)
+        samples.save()
         now = datetime.now(UTC)
         shared = {"_dataset_id": samples._doc.id, "_media_type": "image", "created_at": now, "last_modified_at": now}
         for split_name, split in dataset.splits.items():

@@ -59,7 +59,7 @@ def curate(
     kept["train"] = boxes.mend(kept["train"])
     if kept["train"].ignored.all():
         causes = "".join(f" {f.title}: {f.count:,} dropped." for f in findings if f.action == "dropped")
-        advice = " To train on the validation images on purpose, set data.allow_leaks to true."
+        advice = " Remove the validation split to get a seeded one, or set data.allow_leaks to true to train on it."
         raise InputError(f"no object is left to train on.{causes}{advice if 'copy-of-val' in dropped else ''}")
     if kept["val"].ignored.all():
         raise InputError(

@@ -15,7 +15,9 @@ from detlab.study.data import DataSettings
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
 
-_MODULES = "boxes card catalogue curation images intake likeness limits naming pictures problems record selection"
+_MODULES = (
+    "boxes card catalogue curation images intake likeness limits listing naming pictures problems record selection"
+)
 CODE = ("data/formats", *(f"data/{module}.py" for module in _MODULES.split()))
 UNCURATED = "uncurated.npz"
 """The dataset with its faults, from which `detlab browse` rebuilds the database."""

@@ -21,20 +21,27 @@ def _annotation_folders(folder: Folder) -> dict[str, str]:
 
 
 def matches(folder: Folder) -> bool:
-    return bool(_annotation_folders(folder))
+    """A COCO folder can have a README.txt among its annotations, so one must label an image."""
+    annotations = _annotation_folders(folder)
+    return any(_label_of(folder, annotations, image) for image in folder.images)
+
+
+def _home(image: str) -> str | None:
+    home, name = posixpath.split(posixpath.dirname(image))
+    return home if name.lower() == "images" else None
+
+
+def _label_of(folder: Folder, annotations: dict[str, str], image: str) -> str | None:
+    if (home := _home(image)) is None or home not in annotations:
+        return None
+    return folder.texts.get(comparable(f"{annotations[home]}/{stem(image)}"))
 
 
 def read(folder: Folder) -> Sheet:
     annotations = _annotation_folders(folder)
     splits = folder.sort_into_splits(list(annotations))
-    homes = {}
-    for image in folder.images:
-        home, name = posixpath.split(posixpath.dirname(image))
-        if home in splits and name.lower() == "images":
-            homes[image] = home
-    labels = {
-        image: folder.texts.get(comparable(f"{annotations[home]}/{stem(image)}")) for image, home in homes.items()
-    }
+    homes = {image: home for image in folder.images if (home := _home(image)) is not None and home in splits}
+    labels = {image: _label_of(folder, annotations, image) for image in homes}
     entries = pair(folder, ((splits[home], image) for image, home in homes.items()), labels.get)
     report_strays(folder, {annotations[home]: split for home, split in splits.items()}, set(labels.values()))
 

@@ -1,0 +1,70 @@
+import json
+import shutil
+import signal
+import socket
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from detlab.data.database import check_port
+from detlab.data.record import Dataset
+from detlab.errors import InputError
+from detlab.files import remove, write_text
+from detlab.stages import curate, fetch, inputs
+
+
+def test_a_port_in_use_is_refused():
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="--port"):
+        check_port(taken.getsockname()[1])
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on PATH")
+def test_an_image_tagged_in_a_browser_leaves_the_next_record(made, lab, study_of, tmp_path, monkeypatch):
+    from playwright.sync_api import sync_playwright
+
+    truth = made.truth
+    truth["train"]["c"] *= 2
+    study = study_of(made.write("visdrone", truth))
+    for name in ("dvc.yaml", "params.yaml"):
+        (lab.root / name).touch()
+    write_text(lab.inputs / inputs.SNAPSHOT, json.dumps(study.model_dump(mode="json")))
+    fetch.run(lab, study)
+    curate.run(lab, study)
+    remove(lab.state)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    (home := tmp_path / "home").mkdir()
+    with monkeypatch.context() as patched:
+        patched.setenv("HOME", str(home))
+        command = ["detlab", "browse", "--no-browser", "--port", str(port)]
+        app = psutil.Popen(command, cwd=lab.root, stdout=subprocess.PIPE, text=True)
+    try:
+        address = next(line for line in app.stdout if line.startswith("Browse at")).split()[-1]
+        children = app.children(recursive=True)
+        sockets = (connection for child in children for connection in child.net_connections())
+        assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+        with sync_playwright() as playwright:
+            quiet = ["--disable-background-networking", "--disable-component-update"]
+            page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
+            page.set_default_timeout(120_000)
+            page.route(lambda url: url.startswith("http") and f"127.0.0.1:{port}" not in url, lambda r: r.abort())
+            page.goto(f"{address}?view=repeated-boxes")
+            page.wait_for_selector("[data-cy=fo-grid] canvas")
+            page.get_by_text("Dismiss").click()
+            page.click("[data-cy=action-tag-sample-labels]")
+            page.fill("[data-cy=sample-tag-input]", "exclude")
+            page.press("[data-cy=sample-tag-input]", "Enter")
+            page.get_by_text("Apply", exact=True).click()
+            deadline = time.monotonic() + 120
+            while not lab.exclusions.exists() and time.monotonic() < deadline:
+                page.wait_for_timeout(200)
+        curate.run(lab, study)
+        assert list(made.plain(Dataset.load(lab.record))["train"]) == ["a", "b"]
+    finally:
+        app.send_signal(signal.SIGTERM)
+        app.communicate()
+    assert app.returncode == 0
+    assert psutil.wait_procs(children, timeout=30)[1] == []
+    assert list(home.iterdir()) == []
