@@ -11,7 +11,7 @@ from detlab.report.layout import Block
 from detlab.report.sheets import Cell, Sheet
 from detlab.score.matching import Floats
 
-MOST_CLASSES = 20
+MOST_CLASSES = 12
 WIDTH = 3.8
 
 
@@ -101,7 +101,7 @@ def _findings(card: DataCard) -> Sheet:
             "Finding": cells.name(finding.title),
             "Split": Cell(finding.split or "all"),
             "Action": cells.badge(finding.action),
-            "Count": Cell(f"{finding.count:,} {finding.unit}", "", "number", {"": finding.count, "unit": finding.unit}),
+            "Count": Cell(f"{finding.count:,}", finding.unit, "number", {"": finding.count, "unit": finding.unit}),
             "Examples": Cell(" ".join(finding.examples[:3]), style="prose"),
         }
         for finding in card.findings
