@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import psutil
@@ -174,6 +176,16 @@ def test_predictions_are_shown_worst_first(made, lab, study_of):
             assert columns[0][0] == "val/images/f.jpg"
             mistakes = {file[-5]: (false, missed) for file, false, missed in zip(*columns, strict=True)}
             assert mistakes == {"f": (1, 1), "e": (0, 1), "d": (false_in_d, 0)}
+
+
+def test_the_server_dies_with_a_killed_process(tmp_path):
+    script = "import sys, pathlib; from detlab.data.mongodb import serving\n"
+    script += "with serving(pathlib.Path(sys.argv[1])): print(flush=True); input()"
+    with psutil.Popen([sys.executable, "-c", script, tmp_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
+        owner.stdout.readline()
+        (server,) = owner.children()
+        owner.kill()
+    assert psutil.wait_procs([server], timeout=60)[1] == [] or server.status() == psutil.STATUS_ZOMBIE
 
 
 def test_an_old_or_missing_mongod_gets_the_cure(tmp_path, monkeypatch):

@@ -378,6 +378,15 @@ def test_a_cut_off_coco_file_does_not_make_its_split_vanish(made, kept):
     assert [problem.file for problem in errors(root)] == ["instances_val.json"]
 
 
+def test_faulty_boxes_with_no_class_names_or_image_sizes_are_not_misreported(made):
+    root = made.write("yolo", {"train": {"a": [(1, 1, 0, 0, 3)]}})
+    (root / "data.yaml").unlink()
+    assert ["no names" in problem.message for problem in inspect(root)[1]] == [True]
+    root = made.write("coco")
+    edit_json(root, lambda document: document["images"][0].update(width=None, height=None))
+    assert list(read_clean(root / "instances_val.json").splits) == ["val"]
+
+
 def test_what_is_not_read_is_remarked_on(made):
     root = made.write("yolo")
     made.image(root / "spare/x.jpg")

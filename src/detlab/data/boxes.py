@@ -29,7 +29,8 @@ FAULTS = (EMPTY, OUTSIDE, REPEATED, OVERHANGING)
 
 
 def _clipped(split: Split) -> NDArray[np.float64]:
-    sizes, near = split.sizes[split.owners], split.boxes[:, :2]
+    # A COCO file that is read without its images need not give their sizes.
+    sizes, near = np.where(split.sizes > 0, split.sizes, np.inf)[split.owners], split.boxes[:, :2]
     far = near + split.boxes[:, 2:]
     over = ((near < -_SLACK) | (far > sizes + _SLACK)).any(axis=1, keepdims=True)
     return np.where(over, np.hstack([near.clip(0, sizes), far.clip(0, sizes) - near.clip(0, sizes)]), split.boxes)

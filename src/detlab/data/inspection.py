@@ -14,7 +14,7 @@ from detlab.data.record import Dataset
 
 def inspect(path: Path, format: str | None = None, decode: bool = True) -> tuple[Dataset, list[Problem]]:
     reading = read_dataset(path, format)
-    problems = [*reading.problems, *_box_problems(reading)]
+    problems = [*reading.problems, *(_box_problems(reading) if reading.dataset.classes else ())]
     if decode and reading.root:
         problems += survey(reading.root, reading.dataset)[1]
     return reading.dataset, sorted(problems, key=lambda problem: (problem.broken, problem.file, problem.line or 0))
