@@ -3,6 +3,8 @@
 Both sides have the same weights, thresholds and threads. The weights are random, since speed does not depend on them,
 but their BatchNorm statistics come from real images and their class biases give as many candidates as a trained
 model's, so that NMS has its real work to do.
+
+`deploy/export` is the fastest of YOLO-DoS's CPU exports. `deploy/predict` is YOLO11n as an FP32 OpenVINO export.
 """
 
 import io
@@ -128,10 +130,15 @@ def predictions(scratch: Path) -> Iterator[Entry]:
 
     sides = {"peer": (peer, scratch / "peer.pt"), "peer-onnx": (peer, onnx)}
     sides |= {"openvino": (ours, vino), "onnx": (ours, onnx), "stored": (ours, scratch / "yolo")}
+    int8 = exporter.write(Form("openvino", "int8", WIDE, calibration_images=16), scratch / "wide-int8").file
+    sides["int8"] = ours, int8
     times = race({name: side(name, path) for name, (side, path) in sides.items()}, rounds=3)
+    # Random weights do not survive INT8 as trained ones do, so its boxes are not compared.
+    del counts["int8"]
     if not 0.98 * max(counts.values()) < min(counts.values()):
         raise RuntimeError(f"The sides did not find the same boxes: {counts}")
     yield Entry("deploy/predict", times["openvino"], times["peer"], "s")
+    yield Entry("deploy/predict-int8", times["int8"], times["peer"], "s")
     yield Entry("deploy/predict-same-onnx", times["onnx"], times["peer-onnx"], "s")
     yield Entry("deploy/predict-stored-model", times["stored"], times["peer"], "s")
 

@@ -48,11 +48,8 @@ def quantize_argument(precision: Precision, major: int) -> int | None:
 
 def mark_head(body: onnx.GraphProto) -> None:
     """Name the last layers as `onnx2engine` expects a head's, which it keeps out of INT8: under the highest number."""
-    learned = graph.learned(body)
-    inner = {node.output[0] for node in graph.needed_for(body, (node.input[0] for node in learned))}
-    for node in body.node:
-        if node.output[0] not in inner:
-            node.name = f"/model.{len(body.node)}{node.name}"
+    for node in graph.head(body):
+        node.name = f"/model.{len(body.node)}{node.name}"
 
 
 def build_engine(source: Path, engine: Path, precision: Precision, device: str, calibration: Sequence[Path]) -> None:

@@ -54,6 +54,12 @@ def decoding(graph: GraphProto) -> list[NodeProto]:
     return [node for node in graph.node if node.output[0] not in network]
 
 
+def head(graph: GraphProto) -> list[NodeProto]:
+    """The last trained layers, and the decoding that follows them."""
+    inner = {node.output[0] for node in needed_for(graph, (node.input[0] for node in learned(graph)))}
+    return [node for node in graph.node if node.output[0] not in inner]
+
+
 def precisions(path: Path) -> Counter[str]:
     """How many trained layers have weights of each precision."""
     graph = onnx.load(path).graph

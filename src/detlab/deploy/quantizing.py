@@ -47,7 +47,8 @@ def write_quantized_onnx(model: ModelProto, calibration: Sequence[Path], frame: 
         model,
         file,
         SimpleNamespace(get_next=lambda: next(feeds, None)),
-        nodes_to_exclude=[node.name for node in graph.decoding(model.graph)],
+        # Its integer kernels round their output too, which would leave the logits 256 values.
+        nodes_to_exclude=[node.name for node in graph.head(model.graph)],
         op_types_to_quantize=["Conv", "Gemm"],
         per_channel=True,
         activation_type=QuantType.QUInt8,
