@@ -87,7 +87,15 @@ stages:
 
   report:
     cmd: detlab stage report
-    deps: [runs/inputs/report.json, data/curated, runs/teachers, runs/models, runs/scores, runs/exports, runs/benchmarks]
+    deps:
+      - runs/inputs/report.json
+      - data/curated
+      - runs/teachers
+      - runs/lessons
+      - runs/models
+      - runs/scores
+      - runs/exports
+      - runs/benchmarks
     outs: [reports/index.html, reports/results.json, reports/tables, reports/figures, reports/plots]
     metrics: [reports/metrics.json]
 
