@@ -36,7 +36,7 @@ def softmax(values):
 
 
 def ds(**settings):
-    return ModelSettings(model="yolo-ds-n", **settings)
+    return ModelSettings(model="yolo-ds-n", **{"gate_damping": False} | settings)
 
 
 def centred(conv, *weights):
@@ -60,6 +60,15 @@ def test_dsg_is_the_sigmoid_of_a_projected_statistic(operator, y, folded):
     if folded:
         block.fold()
     assert values(block.gate(MAP)) == [sigmoid(0.1 * y), sigmoid(1 - 0.2 * y), sigmoid(2)]
+
+
+def test_damping_stores_the_weights_times_the_root_of_the_width():
+    block = GatedCsp(C2f(4, 2), ds(msg=False, gate_damping=True))
+    block.dsg.weight.fill_(0.05)
+    expected = [sigmoid(4 * 11 * 0.05 / 2)] * 3
+    assert values(block.gate(MAP.repeat(1, 4, 1, 1))) == expected
+    block.fold()
+    assert values(block.gate(MAP.repeat(1, 4, 1, 1))) == expected
 
 
 def test_msg_adds_scaled_noise_in_training_only():

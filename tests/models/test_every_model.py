@@ -25,7 +25,7 @@ BOXES = np.array([[4, 4, 14, 16], [30, 10, 60, 44], [2, 2, 94, 62]], np.float32)
 FAMILIES = [name for name in BUILT_IN if not re.search(r"(\d|ds-)[smblxce](-p2)?$", name)]
 SWITCHES = [
     {"model": "yolo-ds-n", "dsg": False, "msg_operator": "mean", "msg_groups": 2, "msg_rescale": False},
-    {"model": "yolo-ds-n", "msg": False, "dsg_operator": "max"},
+    {"model": "yolo-ds-n", "msg": False, "dsg_operator": "max", "gate_damping": False},
     {"model": "yolo-ds-n", "dsg_operator": "mean", "msg_operator": "max", "msg_groups": "paths"},
     {"model": "yolo-ds-n", "msg_groups": 4, "msg_alpha": 1.0, "msg_beta": 0.0, "loss": "inner-ciou"},
     {"model": "yolo11n", "dsg": True, "msg": True, "loss": "shape-iou-dot"},

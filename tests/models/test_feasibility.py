@@ -14,6 +14,7 @@ from detlab.train.feasibility import check_run
         ({"model": "yolo11n", "msnfca": True}, "yolo11n has no switch 'msnfca'"),
         ({"model": "yolo11n", "levels": [4, 8]}, "'levels' has no effect while 'psienet' is off"),
         ({"model": "yolo-ds-n", "msg": False, "msg_groups": 2}, "'msg_groups' has no effect"),
+        ({"model": "yolov8n", "gate_damping": False}, "'gate_damping' has no effect"),
         ({"model": "yolo-dos", "levels": [4, 4]}, "levels: a stride is listed twice"),
         ({"model": "yolo-dos", "inner_ratio": 0.8}, "'inner_ratio' has no effect on the loss shape-nwd"),
         ({"model": "retinanet", "loss": "ciou"}, "retinanet has no setting 'loss'"),

@@ -1,7 +1,8 @@
 """YOLO-DS: the Dual-Statistic Synergy Operator, and the two gates that it feeds in each CSP block.
 
 Where the paper is silent or wrong (docs/yolo-ds.md): MSG adds the noise of equation 15, in training only; its groups
-are consecutive and as even as possible; its weights are multiplied by their number; and both gates start uniform.
+are consecutive and as even as possible; its weights are multiplied by their number; and both gates start uniform
+and learn in damped steps.
 """
 
 from typing import Any
@@ -36,15 +37,27 @@ def statistic(operator: str, mean: Tensor, peak: Tensor, folded: bool = False) -
 
 
 class Projection(nn.Linear):
-    """A 1×1 convolution of a (B, C) statistic, in FP32 whatever the network's precision."""
+    """A 1×1 convolution of a (B, C) statistic, in FP32 whatever the network's precision.
+
+    Its input is large and all positive, so a step moves every weight of a row the same way, and the gate saturates.
+    Damping stores W·√C in place of W: the same function and parameters, learnt in smaller steps.
+    """
+
+    def __init__(self, channels: int, outputs: int, damped: bool) -> None:
+        super().__init__(channels, outputs)
+        self.gain = channels**-0.5 if damped else 1.0
 
     def reset_parameters(self) -> None:
-        # The statistic is large and all positive, so the usual random weights would start the gates shut or open.
         nn.init.zeros_(self.weight)
         nn.init.zeros_(self.bias)
 
     def forward(self, y: Tensor) -> Tensor:
-        return F.linear(y, self.weight.float(), self.bias.float())
+        return F.linear(y if self.gain == 1 else y * self.gain, self.weight.float(), self.bias.float())
+
+    def absorb(self, factor: float) -> None:
+        """Move the gain, and a factor that the input will lack, into the weights."""
+        self.weight.mul_(self.gain * factor)
+        self.gain = 1.0
 
 
 class PathGate(nn.Module):
@@ -59,9 +72,11 @@ class PathGate(nn.Module):
         super().__init__()
         groups = paths if settings.msg_groups == "paths" else min(settings.msg_groups, paths)
         self.alpha, self.beta = settings.msg_alpha, settings.msg_beta
-        self.logits = Projection(channels, groups)
-        self.noise_scale: Projection | None = Projection(channels, groups)
-        self.temperature = Projection(channels, groups)
+        self.logits = Projection(channels, groups, settings.gate_damping)
+        self.noise_scale: Projection | None = Projection(channels, groups, settings.gate_damping)
+        self.temperature = Projection(channels, groups, settings.gate_damping)
+        # Faint at first: at softplus(0) = 0.7, the noise would drown logits that start at zero.
+        nn.init.constant_(self.noise_scale.bias, -2)
         sizes = torch.tensor([len(group) * width for group in torch.arange(paths).tensor_split(groups)])
         membership = torch.eye(groups).repeat_interleave(sizes, 1) * (groups if settings.msg_rescale else 1)
         self.register_buffer("membership", membership, persistent=False)
@@ -86,7 +101,7 @@ class GatedCsp(nn.Module):
         super().__init__()
         self.cv1, self.cv2, self.m = block.cv1, block.cv2, block.m
         channels, paths = block.cv1.conv.in_channels, 2 + len(block.m)
-        self.dsg = Projection(channels, paths * block.c) if settings.is_on("dsg") else None
+        self.dsg = Projection(channels, paths * block.c, settings.gate_damping) if settings.is_on("dsg") else None
         self.msg = PathGate(channels, paths, block.c, settings) if settings.is_on("msg") else None
         self.dsg_operator, self.msg_operator = settings.dsg_operator, settings.msg_operator
         self.folded = False
@@ -119,7 +134,7 @@ class GatedCsp(nn.Module):
             self.msg.noise_scale = None
         for projection in (self.dsg, *([self.msg.logits, self.msg.temperature] if self.msg else [])):
             if projection:
-                projection.weight.mul_(_HEADROOM)
+                projection.absorb(_HEADROOM)
 
 
 def add_gates(network: nn.Module, settings: ModelSettings) -> None:

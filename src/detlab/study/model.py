@@ -46,6 +46,9 @@ class ModelSettings(Section):
     msg_rescale: bool = Field(
         True, description="Multiply MSG's weights by the number of groups, so that they average 1"
     )
+    gate_damping: bool = Field(
+        True, description="Learn the gates' weights as W·√C. Without it, many gates shut in the first epochs"
+    )
 
     msnfca: bool | None = Field(None, description="Ghost-MSNFCA in the GhostNetV3 backbone; on in `yolo-dos`")
     msnfca_branches: Literal[3, 4, 5] = Field(4, description="MSNFE's branches, of kernel 3, 5, 7, 9 and 11")
@@ -99,6 +102,8 @@ class ModelSettings(Section):
                 raise ValueError(
                     f"'{keys[0]}' has no effect while '{switch}' is off. Remove it, or set {switch}: true."
                 )
+        if not (self.gate_damping or self.is_on("dsg") or self.is_on("msg")):
+            raise ValueError("'gate_damping' has no effect while 'dsg' and 'msg' are off. Remove it.")
         for key, losses in _LOSS_SETTINGS.items():
             if key in changed and self.box_loss not in losses:
                 raise ValueError(f"'{key}' has no effect on the loss {self.box_loss}. It is for {', '.join(losses)}.")
