@@ -33,7 +33,7 @@ def run(scratch: Path) -> Iterator[Entry]:
     for attempt in range(3):
         ours.append(_apart(_read, whole / TRAIN))
         _link(whole / TRAIN, scratch / f"peer-{attempt}" / TRAIN, 1)
-        peer.append(_apart(_convert_and_scan, scratch / f"peer-{attempt}"))
+        peer.append(_apart(_peer, scratch / f"peer-{attempt}"))
     yield Entry("data/read", min(ours)[0], min(peer)[0], "s")
     yield Entry("data/read-memory", min(ours)[1], None, "GB")
     yield from _entries("curate", _apart(_fetch_and_curate, whole, scratch / "lab"))
@@ -98,6 +98,13 @@ def _read(path: Path) -> float:
     if reading.problems:
         raise RuntimeError(reading.problems[0])
     return seconds
+
+
+def _peer(root: Path) -> float:
+    """After a small first pass, so that what Ultralytics imports on first use is not held against it."""
+    _repeat(SAMPLES / "visdrone" / TRAIN, root / "warm" / TRAIN, 4)
+    _convert_and_scan(root / "warm")
+    return _convert_and_scan(root)
 
 
 def _convert_and_scan(root: Path) -> float:
