@@ -28,5 +28,5 @@ def measure(detector: Detector, image_size: int) -> Size:
 def _gflops(detector: Detector, image_size: int) -> float:
     image = torch.zeros(1, 3, image_size, image_size)
     # Given a stride, thop extrapolates from small images, which a fixed number of proposals would mislead.
-    stride = 32 if isinstance(detector, DenseDetector) else None
+    stride = 64 if isinstance(detector, DenseDetector) else None
     return 2 * thop.profile(detector, inputs=[image], stride=stride, verbose=False)[0] / 1e9
