@@ -18,12 +18,19 @@ students:
   student: {model: yolo11n, teacher: teacher}
 targets: {}
 """
+BLOCKS = """
+import detlab, torch
+
+@detlab.register_block
+class Nothing(torch.nn.Identity):
+    pass
+"""
 
 
 @pytest.fixture(scope="module")
 def ready(new_lab):
     lab = new_lab(STUDY)
-    (lab.root / "blocks.py").write_text("WIDTH = 1\n")
+    (lab.root / "blocks.py").write_text(BLOCKS)
     lab.repro("resolve")
     return lab
 
@@ -69,11 +76,11 @@ def test_an_edit_made_while_a_run_trains_is_never_cached_as_its_input(lab):
             stage.resume()
         return dvc.communicate()[0], dvc.returncode
 
-    output, status = train_while(lambda: (lab.root / "blocks.py").write_text("WIDTH = 2\n"), "epoch 1/8")
+    output, status = train_while(lambda: (lab.root / "blocks.py").write_text(BLOCKS + "# edited"), "epoch 1/8")
     assert status and "was edited after" in output
     assert not (lab.root / "runs/models/own-0").exists()
 
-    (lab.root / "blocks.py").write_text("WIDTH = 1\n")
+    (lab.root / "blocks.py").write_text(BLOCKS)
     _, status = train_while(lambda: lab.set("train.lr=0.5", "train.epochs=1"), "resuming after epoch 8")
     card = lab.root / "runs/models/own-0/model.json"
     assert status == 0 and json.loads(card.read_text())["origin"]["settings"]["train"]["lr"] == 0.01
@@ -100,7 +107,7 @@ if "RANK" in os.environ and train.__name__ == "train":
 
 
 def test_two_processes_end_with_equal_weights_and_one_writes(lab):
-    (lab.root / "spy.py").write_text(RECORD_EACH_RANK)
+    (lab.root / "spy.py").write_text(BLOCKS + RECORD_EACH_RANK)
     lab.set("students.student.plugin=spy.py", "students.student.train.epochs=2")
     lab.env["DETLAB_TORCHRUN"] = (
         "--nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
