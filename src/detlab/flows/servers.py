@@ -113,6 +113,15 @@ def use_prefect(lab: Lab, api: str) -> None:
     os.environ.update({machine.PREFECT.name: address, **_prefect_settings(lab)})
     if login:
         os.environ["PREFECT_API_AUTH_STRING"] = ":".join(login)
+    import httpx
+    from prefect import get_client
+
+    try:
+        with get_client(sync_client=True) as client:
+            client.read_flows(limit=1)
+    except httpx.HTTPError as error:
+        cure = f"Start it, or correct or unset {machine.PREFECT.name}."
+        raise InputError(redact(f"Prefect at {address} cannot be used: {error}. {cure}")) from None
 
 
 def _prefect_settings(lab: Lab) -> dict[str, str]:

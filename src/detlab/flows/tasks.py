@@ -1,5 +1,7 @@
 """The Prefect task of one stage, and which of its failures are worth another try."""
 
+import logging
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,10 @@ from detlab.study.lab import Lab
 
 RETRY_DELAYS: list[float] = [2, 30]
 """Seconds. A killed trainer can go on at once; a server that dropped a download needs longer."""
+# DVC repeats these after every stage.
+_ADVICE = re.compile(
+    r"(Updating|Generating) lock file|To track the changes|\tgit add|To enable auto staging|\tdvc config|Use `dvc push`"
+)
 
 
 class StageFailed(RuntimeError):
@@ -22,6 +28,16 @@ class StageFailed(RuntimeError):
 
 class Stopped(RuntimeError):
     """The flow run is ending."""
+
+
+def _drop_traceback(record: logging.LogRecord) -> bool:
+    """Prefect would follow a stage's own message with a traceback of the code that only waited for it."""
+    if record.exc_info and isinstance(record.exc_info[1], InputError | StageFailed | Stopped):
+        record.exc_info = None
+    return True
+
+
+logging.getLogger("prefect.task_runs").addFilter(_drop_traceback)
 
 
 def stage_task(name: str, work: Callable[..., Any]) -> Task[Any, Any]:
@@ -52,7 +68,8 @@ def refusal_file(lab: Lab, stage: str) -> Path:
 
 def see_through(child: Child, lab: Lab, stage: str) -> None:
     """Log the child's output, and raise InputError if the stage refused its input."""
-    if status := child.follow(get_run_logger().info):
+    logger = get_run_logger()
+    if status := child.follow(lambda line: _ADVICE.match(line) or logger.info(line)):
         if (refusal := refusal_file(lab, stage)).exists():
             raise InputError(refusal.read_text(encoding="utf-8"))
         raise StageFailed(f"{stage} ended with status {status}")

@@ -34,7 +34,7 @@ def render(review: Review, limit: int | None = None) -> str:
     classes.sort(key=lambda name: changes.get(name, float("inf")))
     shown = len(classes)
     while True:
-        text = "\n\n".join(_sections(review, classes[:shown], len(classes) - shown, padded=limit is None))
+        text = "\n\n".join(_sections(review, classes[:shown], len(classes) - shown))
         if limit is None or len(text) <= limit or not shown:
             return text[:limit]
         shown = shown * 9 // 10
@@ -45,10 +45,10 @@ def history(decisions: list[Decision]) -> str:
         (one.when, one.action, one.previous or "none", one.champion or "none", one.who, one.reason or "")
         for one in decisions
     ]
-    return _table(("When", "Decision", "From", "To", "Who", "Reason"), rows, padded=True)
+    return _table(("When", "Decision", "From", "To", "Who", "Reason"), rows)
 
 
-def _sections(review: Review, classes: list[str], hidden: int, padded: bool) -> Iterator[str]:
+def _sections(review: Review, classes: list[str], hidden: int) -> Iterator[str]:
     new = review.challenger_evidence
     old = review.champion_evidence if review.champion != review.challenger else None
     if review.challenger is None:
@@ -62,7 +62,7 @@ def _sections(review: Review, classes: list[str], hidden: int, padded: bool) -> 
         yield f"The champion is {_named(review.champion, old)}."
     if review.checks:
         rows = [(check.name, "passed" if check.passed else "FAILED", check.detail) for check in review.checks]
-        yield _table(("Gate", "Result", "Detail"), rows, padded)
+        yield _table(("Gate", "Result", "Detail"), rows)
     if new is None:
         return
     ours, theirs = new.accuracy, Accuracy(AP=None, AP50=None, APs=None, per_class={})
@@ -79,9 +79,9 @@ def _sections(review: Review, classes: list[str], hidden: int, padded: bool) -> 
         _row("Size (MB)", new.size_mb, old and old.size_mb),
         _row("Parameters (M)", new.parameters / 1e6, old and old.parameters / 1e6),
     ]
-    yield _table(("Figure", *columns), figures, padded)
+    yield _table(("Figure", *columns), figures)
     by_class = [_row(name, ours.per_class[name], theirs.per_class.get(name)) for name in classes]
-    yield _table(("AP by class", *columns), by_class, padded)
+    yield _table(("AP by class", *columns), by_class)
     if hidden:
         yield f"`detlab review` shows the other {hidden} classes."
 
@@ -110,13 +110,8 @@ def _row(name: str, new: float | None, old: float | None, missing: str = "-") ->
     return name, ours, theirs, "" if new is None or old is None else f"{new - old:+.2f}"
 
 
-def _table(head: Sequence[str], rows: Sequence[Sequence[str]], padded: bool) -> str:
-    cells = [[_text(cell) for cell in row] for row in (head, *rows)]
-    widths = [max(len(cell) for cell in column) if padded else 0 for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * max(width, 3) for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
-
-
-def _text(cell: str) -> str:
-    """Class names and reasons are people's text: no markup, and no control codes for the terminal."""
-    return re.sub(r"[\\`*_\[\]<>|~&$]", r"\\\g<0>", re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", cell))
+def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A code block: MLflow's UI runs the cells of a Markdown table together, and in a block names stay text."""
+    cells = [[re.sub(r"[\s\x00-\x1f\x7f-\x9f]", " ", cell) for cell in row] for row in (head, *rows)]
+    widths = [max(len(cell) for cell in column) for column in zip(*cells, strict=True)]
+    return "\n".join(f"    {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in cells)

@@ -3,8 +3,8 @@
 import re
 from urllib.parse import unquote
 
-# Up to the last `@`, since people leave `@` and `/` unescaped in passwords.
-_LOGIN = re.compile(r"(?<=://)(?:[^\s/:@]*:\S*|[^\s/]*)@")
+# Up to the last `@`, since people leave `@` and `/` unescaped in passwords; but a port and a path are no password.
+_LOGIN = re.compile(r"(?<=://)(?:[^\s/:@]*:(?!\d+/)\S*|[^\s/]*)@")
 _QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*")
 
 

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import warnings
 from importlib import metadata
 from pathlib import Path
 
@@ -78,6 +79,8 @@ def _package(model: Path, scratch: Path) -> Path:
 
     from detlab.tracking import served
 
+    # An example would be somebody's image, and MLflow would load the model to try it.
+    warnings.filterwarnings("ignore", ".*An input example was not provided")
     mlflow.pyfunc.save_model(
         str(package := scratch / "package"),
         loader_module=served.__name__,

@@ -1,0 +1,129 @@
+"""A study of eight runs through `detlab run`, against a shell loop of `yolo train`, `yolo val` and `yolo export`.
+
+DETLAB_BENCH_EPOCHS and DETLAB_BENCH_RUNS shrink it, to try the benchmark itself.
+"""
+
+import os
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks import SAMPLES, Entry
+from benchmarks.stock import yolo_copy
+from detlab.files import read_json
+from detlab.study import devices
+from detlab.study.lab import Lab
+from detlab.study.presets import compose, create_lab
+from detlab.study.reading import assign, read_document, read_study, yaml
+from detlab.study.schema import Run
+
+EPOCHS = int(os.environ.get("DETLAB_BENCH_EPOCHS", 2))
+"""About a minute a run in stock Ultralytics, on two cores."""
+SIZE = 320
+RUNS = {
+    f"{model}-{place}": {"model": model, "train": {"lr": rate}}
+    for place, rate in enumerate((0.001, 0.002, 0.003, 0.004))
+    for model in ("yolo11n", "yolov8n")
+}
+RUNS = dict(list(RUNS.items())[: int(os.environ.get("DETLAB_BENCH_RUNS", len(RUNS)))])
+ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+def timed(command: list[str], folder: Path, **variables: str) -> float:
+    start = time.perf_counter()
+    done = subprocess.run(command, cwd=folder, env=ENVIRONMENT | variables, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{command} failed:\n{done.stdout}{done.stderr}")
+    return time.perf_counter() - start
+
+
+def stock_commands(name: str, run: Run, data: Path, project: Path) -> Iterator[str]:
+    recipe, weights = run.train, project / name / "weights/last.pt"
+    shared = {"imgsz": recipe.image_size, "device": devices.torch_device()}
+    scoring = shared | {"data": data, "batch": recipe.batch, "project": project, "exist_ok": True, "plots": False}
+    training = scoring | {
+        "model": f"{run.model}.yaml",
+        "name": name,
+        "val": False,
+        "epochs": recipe.epochs,
+        "nbs": recipe.nominal_batch,
+        "optimizer": recipe.optimizer,
+        "lr0": recipe.lr,
+        "momentum": recipe.momentum,
+        "warmup_epochs": recipe.warmup_epochs,
+        "warmup_bias_lr": 0.0,
+        "close_mosaic": recipe.close_mosaic,
+        "scale": recipe.scale,
+    }
+    modes = {
+        "train": training,
+        "val": scoring | {"model": weights, "name": f"{name}-val", "max_det": 500},
+        "export": shared | {"model": weights, "format": "onnx"},
+    }
+    for mode, arguments in modes.items():
+        yield shlex.join(["yolo", mode, *(f"{key}={value}" for key, value in arguments.items())])
+
+
+def stock_loop(lab: Lab, data: Path, scratch: Path) -> float:
+    """With its per-epoch validation, plots and trackers off, as a user in a hurry would run it."""
+    (settings := scratch / "stock-settings").mkdir(exist_ok=True)
+    trackers = ["yolo", "settings", "mlflow=False", "dvc=False", "raytune=False", "sync=False"]
+    timed(trackers, scratch, YOLO_CONFIG_DIR=str(settings))
+    runs = read_study(lab.params).runs
+    script = [line for name, run in runs.items() for line in stock_commands(name, run, data, scratch / "stock")]
+    return timed(["sh", "-ec", "\n".join(script)], scratch, YOLO_CONFIG_DIR=str(settings))
+
+
+@contextmanager
+def up(lab: Lab) -> Iterator[None]:
+    command = ["detlab", "up", "--prefect-port", "0", "--mlflow-port", "0"]
+    with subprocess.Popen(command, cwd=lab.root, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout
+            if not any("Ctrl-C" in line for line in process.stdout):
+                raise RuntimeError("`detlab up` did not start")
+            yield
+        finally:
+            process.terminate()
+            process.communicate()
+
+
+def orchestration(lab: Lab, variables: dict[str, str]) -> float:
+    """The whole cost of a run, over its stages, where every stage is launched and does no work of its own."""
+    pipeline = read_document(lab.root / "dvc.yaml")
+    for stage in pipeline["stages"].values():
+        stage["cmd"] = "true"
+        for key in {"outs", "metrics"} & stage.keys():
+            # Kept in place, so that DVC hashes and records the real results.
+            stage[key] = [{next(iter(out)) if isinstance(out, dict) else out: {"persist": True}} for out in stage[key]]
+    yaml().dump(pipeline, lab.root / "dvc.yaml")
+    return timed(["detlab", "run", "--jobs", "1"], lab.root, **variables) / len(
+        read_document(lab.root / "dvc.lock")["stages"]
+    )
+
+
+def run(scratch: Path) -> Iterator[Entry]:
+    source = SAMPLES / "visdrone"
+    data = yolo_copy(source, scratch / "yolo")
+    settings = [
+        *(f"train.epochs={EPOCHS}", f"train.image_size={SIZE}", "train.validate_every=0", "train.close_mosaic=1"),
+        *("seeds=[0]", "teachers={}", "students={}", "tables={}", f"runs={RUNS}", f"exports={list(RUNS)}"),
+    ]
+    lab = create_lab(scratch / "lab", compose("demo", source, settings))
+    # A cache of its own, so that the first run decodes every image and finds no compiled kernel.
+    cold = {"DETLAB_CACHE": str(scratch / "cache"), "TORCHINDUCTOR_CACHE_DIR": str(scratch / "cache/compiled")}
+    peer = stock_loop(lab, data, scratch)
+    with up(lab):
+        yield Entry("study/first", timed(["detlab", "run"], lab.root, **cold), peer, "s")
+        assert [row["status"] for row in read_json(lab.reports / "results.json")["exports"]] == ["passed"] * len(RUNS)
+        study = read_document(lab.params)
+        assign(study, [f"runs.{next(iter(RUNS))}.train.lr=0.005"])
+        yaml().dump(study, lab.params)
+        changed = timed(["detlab", "run"], lab.root, **cold)
+        each_stage = orchestration(lab, cold)
+    yield Entry("study/changed", changed, stock_loop(lab, data, scratch), "s")
+    yield Entry("study/orchestration", each_stage, None, "s a stage")

@@ -1,0 +1,175 @@
+"""The decisions that need no server."""
+
+import numpy as np
+import pytest
+
+from detlab.data.record import Detections
+from detlab.deploy.result import ExportResult
+from detlab.errors import InputError
+from detlab.flows.deployments import read_deployments
+from detlab.flows.placement import MODEL_LABEL, Node, request
+from detlab.flows.shares import default_jobs, training_shares
+from detlab.stages import publish
+from detlab.study.lab import Lab
+from detlab.study.registry import RegistrySettings
+from detlab.study.schema import Study
+from detlab.tracking.candidate import choose
+from detlab.tracking.card import Review, render
+from detlab.tracking.credentials import redact, split_login
+from detlab.tracking.decisions import Decision, reigns
+from detlab.tracking.evidence import Accuracy, Evidence
+from detlab.tracking.gates import Comparison, own_checks, relative_checks
+from detlab.tracking.rescoring import relabel
+
+GIB = 1 << 30
+
+
+def accuracy(AP=30.0, APs=10.0, **per_class):
+    return Accuracy(AP=AP, AP50=None, APs=APs, per_class=per_class)
+
+
+def evidence(run="a", p50_ms=None, size_mb=5.0, passed=True, scores=None):
+    known = {"run": run, "seed": 0}
+    row = ExportResult(
+        **known, target="t4", runtime="tensorrt", precision="fp16", device="Tesla T4", p50_ms=p50_ms, size_mb=size_mb
+    )
+    row.passed = passed
+    return Evidence(
+        **known, identity=run, validation="", accuracy=scores or accuracy(), parameters=1, weights_mb=9, exports=[row]
+    )
+
+
+def study(**sections):
+    empty = {"seeds": [0], "teachers": {}, "runs": {"a": {"model": "yolo11n"}}, "students": {}, "targets": {}}
+    return Study.model_validate(empty | sections)
+
+
+@pytest.mark.parametrize(("p50_ms", "passes"), [(1.9, True), (2.0, True), (2.1, False), (None, False)])
+def test_the_latency_gate_needs_a_measurement_within_the_limit(p50_ms, passes):
+    checks = own_checks(evidence(p50_ms=p50_ms), RegistrySettings(max_latency_ms={"t4": 2}))
+    assert {check.name: check.passed for check in checks} == {"exports": True, "latency on t4": passes}
+
+
+@pytest.mark.parametrize(
+    ("challenger", "failed"),
+    [
+        (accuracy(30.3, 9.0, car=35.0, van=20.0), []),
+        (accuracy(30.2, 10.0, car=40.0, van=20.0), ["AP"]),
+        (accuracy(35.0, 8.9, car=40.0, van=20.0), ["AP on small objects"]),
+        (accuracy(35.0, 10.0, car=60.0, van=14.9), ["AP by class"]),
+        (accuracy(None, None), ["AP"]),
+    ],
+)
+def test_a_gain_overall_does_not_hide_a_loss(challenger, failed):
+    comparison = Comparison(challenger=challenger, champion=accuracy(30.1, 10.0, car=40.0, van=20.0))
+    assert [c.name for c in relative_checks(comparison, RegistrySettings(min_gain=0.2)) if not c.passed] == failed
+
+
+def test_the_candidate_is_the_best_that_is_known_to_fit():
+    models = [
+        evidence("slow", 9.0),
+        evidence("large", 1.0, size_mb=50),
+        evidence("broken", 1.0, passed=False),
+        evidence("untimed", None),
+        evidence("fits", 1.5),
+        evidence("worse", 1.0),
+    ]
+    mean_ap = {model.run: 50.0 - place for place, model in enumerate(models)}
+    limits = RegistrySettings(max_latency_ms={"t4": 2}, max_size_mb=10)
+    assert choose(models, mean_ap, RegistrySettings()).run == "slow"
+    assert choose(models, mean_ap, limits).run == "fits"
+    assert choose(models[:4], mean_ap, limits).run == "untimed"
+    assert choose(models[:3], mean_ap, limits) is None
+
+
+def test_a_limit_on_an_unknown_target_is_refused_by_name(tmp_path):
+    wrong = study(targets={"cpu": {"runtime": "onnxruntime"}}, registry={"max_latency_ms": {"cpus": 1}})
+    with pytest.raises(InputError, match=r"registry.max_latency_ms.cpus.*Did you mean 'cpu'"):
+        publish.check(Lab(tmp_path), wrong)
+
+
+def test_each_rollback_goes_one_champion_further_back():
+    moves = [("promote", "1"), ("override", "2"), ("moved in MLflow", "3"), ("rollback", "2"), ("promote", "4")]
+    decisions = [Decision(action=action, champion=number, previous=None, who="") for action, number in moves]
+    assert reigns(decisions) == ["1", "2", "4"]
+
+
+def test_a_card_fits_mlflow_keeps_the_class_that_lost_most_and_holds_names_as_text():
+    names = [f"class {number}" for number in range(1200)] + ["<b>[a](b)|\n"]
+    old = accuracy(**dict.fromkeys(names, 50.0))
+    new = accuracy(**dict.fromkeys(names, 51.0) | {names[-1]: 10.0})
+    comparison = Comparison(challenger=new, champion=old)
+    review = Review(model="m", champion="1", challenger="2", challenger_evidence=evidence(), comparison=comparison)
+    text = render(review, 5000)
+    assert len(text) <= 5000
+    assert text.endswith("classes.")
+    assert "\n    <b>[a](b)|   10.00       50.00     -40.00\n" in text
+    assert "class 1199" in render(review)
+
+
+def test_an_older_champions_classes_are_matched_by_name():
+    found = Detections(np.arange(3), np.zeros((3, 4)), np.ones(3), np.array([0, 1, 2]))
+    matched = relabel(found, ["car", "boat", "van"], ["van", "bus", "car"])
+    assert (matched.images.tolist(), matched.labels.tolist()) == ([0, 2], [2, 0])
+
+
+@pytest.mark.parametrize(
+    ("text", "clean"),
+    [
+        ("at https://ann:p@ss/w0rd@mlflow.example:5000/x failed", "at https://mlflow.example:5000/x failed"),
+        ("postgresql+psycopg://ann:pw@db/mlflow?sslpassword=pw", "postgresql+psycopg://db/mlflow"),
+        ("'https://token@host/a' 'azure://box/a?sig=pw'", "'https://host/a' 'azure://box/a'"),
+        ("http://127.0.0.1:5000/#/models/demo@champion", "http://127.0.0.1:5000/#/models/demo@champion"),
+        ("train@small-0 and models:/demo@champion", "train@small-0 and models:/demo@champion"),
+    ],
+)
+def test_addresses_lose_their_credentials_and_nothing_else(text, clean):
+    assert redact(text) == clean
+
+
+def test_a_login_is_taken_out_of_an_address_and_decoded():
+    assert split_login("https://ann:p%40ss@host/api") == ("https://host/api", ("ann", "p@ss"))
+
+
+def test_each_training_gets_its_own_gpu_or_its_share_of_the_cores():
+    assert default_jobs(32, None, ["GPU-a", "GPU-b"], 8 * GIB) == 2
+    assert [default_jobs(cores, None, [], 256 * GIB) for cores in (1, 2, 32)] == [1, 2, 8]
+    assert default_jobs(32, None, [], 16 * GIB) == 2
+    shares = [share.variables for share in training_shares(2, 32, None, ["GPU-a", "GPU-b"])]
+    assert [(one["CUDA_VISIBLE_DEVICES"], one["OMP_NUM_THREADS"]) for one in shares] == [
+        ("GPU-a", "16"),
+        ("GPU-b", "16"),
+    ]
+    assert [share.threads for share in training_shares(2, 32, 4, [])] == [4, 4]
+
+
+def test_training_goes_to_the_training_gpus_and_a_target_to_its_own():
+    timed = study(targets={"t4": {"runtime": "tensorrt", "device": "Tesla T4"}, "cpu": {"runtime": "onnxruntime"}})
+    head, big, t4 = Node(4), Node(64, 8, "H100"), Node(4, 1, "T4")
+    stages = ("train@a-0", "benchmark@t4", "benchmark@cpu", "publish")
+    assert [request(stage, timed, [head, big, t4]) for stage in stages] == [
+        {"num_cpus": 8, "num_gpus": 1, "label_selector": {MODEL_LABEL: "in(H100)"}},
+        {"num_cpus": 4, "num_gpus": 1, "label_selector": {MODEL_LABEL: "in(T4)"}},
+        None,
+        None,
+    ]
+    assert request("train@a-0", timed, [head, t4]) == {"num_cpus": 4, "num_gpus": 1}
+    assert request("benchmark@t4", timed, [head, big]) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("flow: study\ncrom: '0 2 * * *'", r"nightly.yaml:2: crom: unknown key. Did you mean 'cron'"),
+        ("flow: study\ncron: '0 2 * * *'\ntimezone: Europe/Pari", "Did you mean 'Europe/Paris'"),
+    ],
+)
+def test_a_faulty_deployment_is_refused_by_name(tmp_path, text, message):
+    assert {name: one.flow for name, one in read_deployments(Lab(tmp_path)).items()} == {
+        "nightly": "study",
+        "weekly": "retime",
+    }
+    (file := tmp_path / "pipelines/deployments/nightly.yaml").parent.mkdir(parents=True)
+    file.write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_deployments(Lab(tmp_path))
