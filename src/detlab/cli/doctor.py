@@ -21,8 +21,7 @@ def run(args: Namespace) -> dict[str, Any]:
     findings = list(examine())
     if not args.json:
         for finding in findings:
-            print(
-                f"{'ok' if finding.ok else 'BROKEN' if finding.required else 'absent':7} {finding.name}: {finding.detail}"
-            )
+            state = "ok" if finding.ok else "BROKEN" if finding.required else "absent"
+            print(f"{state:7} {finding.name}: {finding.detail}")
     args.status = int(any(finding.required and not finding.ok for finding in findings))
     return {"checks": [asdict(finding) for finding in findings]}

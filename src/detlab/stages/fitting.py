@@ -27,8 +27,8 @@ from detlab.train.trainer import Trainer
 def fit(lab: Lab, study: Study, job: Job) -> None:
     dataset, origin = Dataset.load(lab.record), _origin(lab, study, job)
     if isinstance(job.run, Teacher) and job.run.is_checkpoint:
-        detector, card = read_checkpoint(lab.root / job.run.model)
-        _store(lab, job, detector, card.model_copy(update={"origin": origin}), None)
+        given, card = read_checkpoint(lab.root / job.run.model)
+        _store(lab, job, given, card.model_copy(update={"origin": origin}), None)
         return
 
     teacher = _teacher(lab, study, job)

@@ -32,7 +32,7 @@ class Labels(NamedTuple):
 class Tile(NamedTuple):
     """One image on the unzoomed canvas, whose origin is the sample's centre."""
 
-    index: int
+    image: int
     corner: Floats
     visible: Floats
     """(2, 2): the top-left and bottom-right of the part of the canvas that it may fill."""
@@ -88,16 +88,16 @@ class Composer:
     def _place(self, canvas: Image, tile: Tile, zoom: Floats, centre: Floats) -> Labels:
         """Draw a tile, whose point p lands at zoom · p + offset, and give the labels that are still visible."""
         offset = zoom * tile.corner + centre
-        extent = np.array([tile.corner, tile.corner + self.images.sizes[tile.index]]).clip(*tile.visible)
+        extent = np.array([tile.corner, tile.corner + self.images.sizes[tile.image]]).clip(*tile.visible)
         low, high = np.sort(extent * zoom + centre, axis=0).round().clip(0, len(canvas)).astype(int)
         if (high > low).all():
             shift = offset - low + (zoom - 1) / 2  # OpenCV's coordinates count from the first pixel's centre.
             part = canvas[low[1] : high[1], low[0] : high[0]]
             matrix = np.column_stack([np.diag(zoom), shift])
-            cv2.warpAffine(self.images[tile.index], matrix, part.shape[1::-1], part, borderMode=cv2.BORDER_REPLICATE)
+            cv2.warpAffine(self.images[tile.image], matrix, part.shape[1::-1], part, borderMode=cv2.BORDER_REPLICATE)
 
         split = self.images.split
-        rows = split.rows(tile.index)
+        rows = split.rows(tile.image)
         whole = np.sort(self.boxes[rows].reshape(-1, 2, 2) * zoom + offset, axis=1)
         cut = whole.clip(low, high)
         sides, ignored = cut[:, 1] - cut[:, 0], split.ignored[rows]
