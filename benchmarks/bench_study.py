@@ -1,16 +1,19 @@
 """A study of eight runs through `detlab run`, against a shell loop of `yolo train`, `yolo val` and `yolo export`.
 
-DETLAB_BENCH_EPOCHS and DETLAB_BENCH_RUNS shrink it, to try the benchmark itself.
+The loop is the stock command line, which trains on one core fewer than a machine has.
 """
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from matplotlib import font_manager
 
 from benchmarks import SAMPLES, Entry
 from benchmarks.stock import yolo_copy
@@ -21,15 +24,13 @@ from detlab.study.presets import compose, create_lab
 from detlab.study.reading import assign, read_document, read_study, yaml
 from detlab.study.schema import Run
 
-EPOCHS = int(os.environ.get("DETLAB_BENCH_EPOCHS", 2))
+EPOCHS, SIZE = 2, 256
 """About a minute a run in stock Ultralytics, on two cores."""
-SIZE = 320
 RUNS = {
     f"{model}-{place}": {"model": model, "train": {"lr": rate}}
     for place, rate in enumerate((0.001, 0.002, 0.003, 0.004))
     for model in ("yolo11n", "yolov8n")
 }
-RUNS = dict(list(RUNS.items())[: int(os.environ.get("DETLAB_BENCH_RUNS", len(RUNS)))])
 ENVIRONMENT = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
@@ -73,6 +74,8 @@ def stock_loop(lab: Lab, data: Path, scratch: Path) -> float:
     (settings := scratch / "stock-settings").mkdir(exist_ok=True)
     trackers = ["yolo", "settings", "mlflow=False", "dvc=False", "raytune=False", "sync=False"]
     timed(trackers, scratch, YOLO_CONFIG_DIR=str(settings))
+    # It would download a font, even with plots off.
+    shutil.copyfile(font_manager.findfont("DejaVu Sans"), settings / "Ultralytics/Arial.ttf")
     runs = read_study(lab.params).runs
     script = [line for name, run in runs.items() for line in stock_commands(name, run, data, scratch / "stock")]
     return timed(["sh", "-ec", "\n".join(script)], scratch, YOLO_CONFIG_DIR=str(settings))
@@ -112,6 +115,7 @@ def run(scratch: Path) -> Iterator[Entry]:
     settings = [
         *(f"train.epochs={EPOCHS}", f"train.image_size={SIZE}", "train.validate_every=0", "train.close_mosaic=1"),
         *("seeds=[0]", "teachers={}", "students={}", "tables={}", f"runs={RUNS}", f"exports={list(RUNS)}"),
+        "targets={cpu: {runtime: onnxruntime, precision: fp32}}",
     ]
     lab = create_lab(scratch / "lab", compose("demo", source, settings))
     # A cache of its own, so that the first run decodes every image and finds no compiled kernel.

@@ -104,7 +104,7 @@ def tiny_lab():
     from detlab.study.presets import compose, create_lab
 
     def tiny_lab(folder, *settings, data=None):
-        timing = "targets.cpu.timing={runs: 5, warmup: 1}"
+        timing = "targets={cpu: {runtime: onnxruntime, timing: {runs: 5, warmup: 1}}}"
         return create_lab(folder, compose("demo", data, [*TINY, *ONE_RUN, timing, *settings]))
 
     return tiny_lab

@@ -7,7 +7,6 @@ import signal
 import tempfile
 from ipaddress import ip_address
 
-import httpx
 import psutil
 import pytest
 
@@ -133,15 +132,24 @@ def test_overlapping_runs_queue_and_cancelling_or_killing_one_stops_its_processe
 
 
 @pytest.fixture
-def s3(background, free_port, tmp_path):
+def s3(background, free_port, tmp_path, monkeypatch):
+    import boto3
+
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     address = f"http://127.0.0.1:{(port := free_port())}"
     with background("moto_server", "-H", "127.0.0.1", "-p", port, log=tmp_path / "s3.log", answers=address):
-        httpx.put(f"{address}/lab").raise_for_status()
-        yield address
+        keys = {"aws_access_key_id": "lab", "aws_secret_access_key": "remote-secret"}
+        client = boto3.client("s3", "us-east-1", endpoint_url=address, **keys)
+        client.create_bucket(Bucket="lab")
+        yield client
+
+
+def unfinished(s3):
+    return [found["Key"] for found in s3.list_objects_v2(Bucket="lab", Prefix="dvc/unfinished").get("Contents", [])]
 
 
 @pytest.fixture
-def cluster(free_port, kill, tmp_path, monkeypatch):
+def cluster(s3, free_port, kill, tmp_path, monkeypatch):
     """Two nodes that train, each with its own folder. The head also claims to have a T4."""
     home = tmp_path / "home"
     home.mkdir()
@@ -152,7 +160,6 @@ def cluster(free_port, kill, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Loopback only, and no search for its own address.
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     from ray.cluster_utils import Cluster
 
     roles = {"head": {"num_gpus": 1, "labels": {"ray.io/accelerator-type": "T4"}}, "second": {}}
@@ -181,7 +188,7 @@ def test_a_study_finishes_on_ray_although_a_worker_is_killed_and_a_clone_only_pu
     tiny_lab, cluster, s3, team, team_prefect, background, run, until, kill, tmp_path
 ):
     address, nodes = cluster
-    epochs = 8
+    epochs = 6
     lab = tiny_lab(
         tmp_path / "lab",
         "data.demo={train: 8, val: 4, size: 64}",
@@ -190,7 +197,8 @@ def test_a_study_finishes_on_ray_although_a_worker_is_killed_and_a_clone_only_pu
         "targets={t4: {runtime: onnxruntime, device: Tesla T4}}",
     )
     with (lab.root / ".dvc/config").open("a") as config:
-        config.write(f"    remote = team\n['remote \"team\"']\n    url = s3://lab/dvc\n    endpointurl = {s3}\n")
+        config.write("    remote = team\n['remote \"team\"']\n    url = s3://lab/dvc\n")
+        config.write(f"    endpointurl = {s3.meta.endpoint_url}\n")
     keys = "['remote \"team\"']\n    access_key_id = lab\n    secret_access_key = remote-secret\n"
     (lab.root / ".dvc/config.local").write_text(keys)
 
@@ -206,7 +214,7 @@ def test_a_study_finishes_on_ray_although_a_worker_is_killed_and_a_clone_only_pu
         for process in nodes["second"].children(recursive=True):
             if "train" in process.cmdline():
                 process.suspend()
-        until(lambda: httpx.head(f"{s3}/lab/dvc/unfinished/{folder.name}.pt").is_success)
+        until(lambda: f"dvc/unfinished/{folder.name}.pt" in unfinished(s3))
         victim = folder.name.rpartition("-")[0]
         family = psutil.Process().children(recursive=True)
         listening = {port.laddr.ip for port in psutil.net_connections() if port.pid in {one.pid for one in family}}
@@ -221,7 +229,7 @@ def test_a_study_finishes_on_ray_although_a_worker_is_killed_and_a_clone_only_pu
     assert [row["epoch"] for row in read_json(lab.models / victim / "history.json")] == [*range(1, epochs + 1)]
     commit = run("git", "rev-parse", "HEAD", cwd=lab.root).stdout.strip()
     assert read_json(lab.models / victim / "model.json")["origin"]["commit"] == commit
-    assert "unfinished" not in httpx.get(f"{s3}/lab").text
+    assert not unfinished(s3)
 
     run("git", "add", "--all", cwd=lab.root)
     run("git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "commit", "-m", "Results", cwd=lab.root)

@@ -139,7 +139,7 @@ def test_new_images_make_a_new_version_and_the_champion_is_scored_again_on_unsee
         (new,) = (tmp_path / TRAIN / part).iterdir()
         new.rename(up.data / TRAIN / part / f"new{new.suffix}")
         # The champion trained on this one.
-        seen = min((up.data / TRAIN / part).glob("train*"))
+        seen = min((up.data / TRAIN / part).iterdir())
         seen.rename(up.data / VAL / part / f"moved{seen.suffix}")
     night = up.start("nightly")
     assert night["state_name"] == "Completed", up.prefect.logs(night)
@@ -229,7 +229,7 @@ def test_what_a_server_missed_while_down_is_published_once(up, detlab, monkeypat
         said = detlab("stage", "publish") + detlab("review", status=2)
     assert "the next run will publish" in said
     assert "mlflow-secret" not in said
-    assert "holds its 1 trainings" in detlab("stage", "publish")
+    assert "holds every training" in detlab("stage", "publish")
     assert detlab("stage", "publish") == ""
     assert ([run.info.run_name for run in runs(up.mlflow)], versions(up.mlflow)) == (["small-0", "report"], ["1", "2"])
 

@@ -40,7 +40,7 @@ class ClusterStages:
 
         self._lab, self._study, self._graph, self._local = lab, study, graph, local
         self._parcel = Parcel(lab, study)
-        self._runner: Any = RayTaskRunner(machine.RAY.get(), {"log_to_driver": False})
+        self._runner: Any = RayTaskRunner(machine.RAY.get())
         self._pushed: set[str] = set()
         self._away: dict[str, Any] = {}
 

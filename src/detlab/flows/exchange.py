@@ -7,6 +7,7 @@ python -m detlab.flows.exchange receive STAGE             in the lab again
 
 import logging
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -65,9 +66,10 @@ def receive(lab: Lab, repo: Any, stage: str) -> None:
 
 def main(verb: str, *stages: str) -> int:
     lab = Lab(Path.cwd())
+    verbs: dict[str, Callable[..., None]] = {"push": push, "work": work, "receive": receive}
     try:
         with Repo(str(lab.root), _wait_for_lock=True) as repo:
-            {"push": push, "work": work, "receive": receive}[verb](lab, repo, *stages)
+            verbs[verb](lab, repo, *stages)
     except (DvcException, OSError):
         logging.getLogger("dvc").exception("")
         return 1

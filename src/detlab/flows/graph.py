@@ -32,7 +32,8 @@ class Graph:
         return self.upstream[stage] + ([self._teachers[stage]] if stage in self._teachers else [])
 
     def ancestors(self, stage: str) -> list[str]:
-        found, fresh = {}, self.upstream[stage]
+        found: dict[str, None] = {}
+        fresh = self.upstream[stage]
         while fresh:
             found |= dict.fromkeys(fresh)
             fresh = list({before for name in fresh for before in self.upstream[name] if before not in found})

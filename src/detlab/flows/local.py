@@ -34,7 +34,7 @@ class LocalStages:
         )
         self._children: list[Child] = []
         self._guard, self._stopped = threading.Lock(), False
-        self._runner: ThreadPoolTaskRunner[Any] = ThreadPoolTaskRunner(max_workers=self._jobs)
+        self._runner: Any = ThreadPoolTaskRunner(max_workers=self._jobs)
 
     def __enter__(self) -> "LocalStages":
         self._runner.__enter__()

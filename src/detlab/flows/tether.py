@@ -4,19 +4,24 @@ The kernel closes that pipe however its holder ends, so not even `kill -9` of a 
 a trainer or a server behind.
 """
 
+import ctypes
 import os
 import signal
 import subprocess
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 
 GRACE_SECONDS = 15
+_PR_SET_PDEATHSIG = 1
 
 
 def main(command: list[str]) -> int:
     signal.signal(signal.SIGINT, lambda *_: None)
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+    # Ray kills the direct children of a worker that ends, so the command must not outlive this process either.
+    die_with_parent = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL)
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=die_with_parent)
     released = threading.Event()
 
     def watch() -> None:

@@ -74,4 +74,4 @@ def _publish(lab: Lab, study: Study, results: Results, entries: list[Entry]) -> 
         outcome = offer(lab, study, results, registry, run_ids)
         # Last, so that a study whose registration was cut short still counts as unpublished.
         runs.publish(client, store, report)
-    print(f"The MLflow experiment '{study.name}' holds its {len(trainings)} trainings and the report. {outcome}")
+    print(f"The MLflow experiment '{study.name}' holds every training and the report. {outcome}")

@@ -76,8 +76,8 @@ def _sections(review: Review, classes: list[str], hidden: int) -> Iterator[str]:
         _row("AP50", ours.AP50, theirs.AP50),
         _row("AP on small objects", ours.APs, theirs.APs),
         *_latencies(new, old),
-        _row("Size (MB)", new.size_mb, old and old.size_mb),
-        _row("Parameters (M)", new.parameters / 1e6, old and old.parameters / 1e6),
+        _row("Size (MB)", new.size_mb, old.size_mb if old else None),
+        _row("Parameters (M)", new.parameters / 1e6, old.parameters / 1e6 if old else None),
     ]
     yield _table(("Figure", *columns), figures)
     by_class = [_row(name, ours.per_class[name], theirs.per_class.get(name)) for name in classes]
@@ -94,9 +94,9 @@ def _named(number: str | None, evidence: Evidence | None) -> str:
 
 def _latencies(new: Evidence, old: Evidence | None) -> Iterator[tuple[str, ...]]:
     for row in new.exports:
-        before = old and old.export(row.target)
+        before = old.export(row.target) if old else None
         name, ours, theirs, change = _row(
-            f"Latency on {row.target} (ms)", row.p50_ms, before and before.p50_ms, "not measured"
+            f"Latency on {row.target} (ms)", row.p50_ms, before.p50_ms if before else None, "not measured"
         )
         if before is None:
             theirs = "-"

@@ -59,7 +59,7 @@ def training_entry(lab: Lab, study: Study, results: Results, job: Job) -> Entry:
 
 def export_files(lab: Lab, exports: list[ExportResult]) -> dict[str, Path]:
     """Each built file, by the path that it has in MLflow."""
-    files = {}
+    files: dict[str, Path] = {}
     for row in exports:
         for path in (lab.root / file for file in (row.onnx, row.file) if file):
             # OpenVINO keeps its weights in a second file.

@@ -68,7 +68,7 @@ class Store:
     @property
     def artifacts(self) -> str | None:
         """Where experiments keep their files; a team's store chooses for itself."""
-        return self.folder and (self.folder / "artifacts").as_uri()
+        return (self.folder / "artifacts").as_uri() if self.folder else None
 
     def follow_move(self) -> None:
         """Point the lab's database at the artifacts beside it, if the lab was moved, copied or restored."""
