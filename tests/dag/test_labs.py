@@ -12,7 +12,7 @@ from detlab.study.reference import reference
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ("train.epocs=3", ["params.yaml:4: train.epocs", "Did you mean 'epochs'?"]),
+        ("train.epocs=3", ["params.yaml:3: train.epocs", "Did you mean 'epochs'?"]),
         ("students.of-first.teacher=frist", ["students.of-first.teacher", "'frist'", "Did you mean 'first'?"]),
         ("data={source: no/such/folder}", ["no/such/folder"]),
         ("runs.plain.model=yolo1n", ["runs.plain", "yolo11n"]),

@@ -30,6 +30,16 @@ def test_a_few_real_images_are_learnt_through_the_stored_model_the_export_and_th
     results = json.loads((lab.root / "reports/results.json").read_text())
     assert results["runs"][0]["AP50"] >= 50
     found = lab.root / "found"
-    lab("detlab", "predict", results["exports"][0]["file"], tmp_path / "val/images", "--out", found)
-    score = "detlab", "score", "--truth", tmp_path / "val", "--detections", found, "--protocol", "visdrone", "--json"
+    lab("detlab", "predict", results["exports"][0]["file"], tmp_path / "val/images", "--out", found, "--submission")
+    score = (
+        "detlab",
+        "score",
+        "--truth",
+        tmp_path / "val",
+        "--detections",
+        found / "visdrone",
+        "--protocol",
+        "visdrone",
+        "--json",
+    )
     assert json.loads(lab(*score).stdout)["AP50"] >= 50
