@@ -1,6 +1,6 @@
 """`detlab run` on a team's Prefect server: first on small pipelines of shell commands, then for real on Ray."""
 
-import json
+import re
 import secrets
 import shutil
 import signal
@@ -240,7 +240,8 @@ def test_a_study_finishes_on_ray_although_a_worker_is_killed_and_a_clone_only_pu
     run("git", "clone", lab.root, clone := tmp_path / "clone")
     shutil.copyfile(lab.root / ".dvc/config.local", clone / ".dvc/config.local")
     run("dvc", "pull", cwd=clone)
-    stages = json.loads(run("detlab", "plan", "--json", cwd=clone).stdout)["stages"]
-    # The clone has an MLflow database of its own to fill.
-    assert [stage["name"] for stage in stages if not stage["cached"]] == ["publish"]
+    # Not `publish`: the clone has an MLflow database of its own to fill.
+    ran = re.findall(r"Running stage '(.*)'", run("dvc", "repro", "report", cwd=clone).stdout)
+    assert ran == ["check", "fetch", "benchmark@t4"]  # These always run, and changed nothing:
+    assert not run("git", "status", "--porcelain", cwd=clone).stdout
     assert (clone / "reports/index.html").read_bytes() == (lab.reports / "index.html").read_bytes()

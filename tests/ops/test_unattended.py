@@ -242,6 +242,8 @@ def test_stopping_leaves_no_process(up, all_ended):
 
 
 def test_the_store_survives_a_move_and_is_filled_again_when_deleted(up, run, tmp_path, monkeypatch):
+    from mlflow import is_tracking_uri_set
+
     from detlab.tracking.registry import download
 
     lab = Lab(shutil.move(up.lab.root, tmp_path / "moved"))
@@ -249,6 +251,7 @@ def test_the_store_survives_a_move_and_is_filled_again_when_deleted(up, run, tmp
     monkeypatch.setenv("DETLAB_CACHE", str(tmp_path / "cache"))
     weights = "model.safetensors"
     assert file_digest(download("demo@challenger") / weights) == file_digest(lab.models / "small-0" / weights)
+    assert not is_tracking_uri_set()
 
     idle = "import sys; from detlab.cli.main import main; main(['stage', 'publish']); print(*sys.modules)"
     assert not {"mlflow", "torch"} & set(run(sys.executable, "-c", idle, cwd=lab.root).stdout.split())

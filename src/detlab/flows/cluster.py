@@ -78,7 +78,8 @@ class ClusterStages:
         if tracking := machine.MLFLOW.get():
             variables[machine.MLFLOW.name] = tracking
         order = _Order(self._parcel, self._dvc_lock(), stage, upstream, variables)
-        with remote_options(**options):
+        # Ray would end a worker after each task with a GPU, to free memory that here only a child process held.
+        with remote_options(**options, max_calls=0):
             self._away[stage] = self._runner.submit(stage_task(stage, _work), {"order": order}, after)
         return self._away[stage]
 

@@ -92,7 +92,17 @@ def prefect_for_one_run(lab: Lab) -> Iterator[None]:
             server.wait_until_ready()
             api = f"{server.address}/api"
         use_prefect(lab, api)
+        stack.callback(_send_last_records)
         yield
+
+
+def _send_last_records() -> None:
+    """Prefect sends logs and task states in the background, and would find this run's server gone."""
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    APILogWorker.drain_all()
+    EventsWorker.drain_all()
 
 
 @contextmanager

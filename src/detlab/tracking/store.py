@@ -97,11 +97,8 @@ class Store:
             if self.database:
                 _create(self.database)
                 self.follow_move()
-            # Artifact stores look the server up here and not on the client. The setter would also export it.
-            setting = os.environ.get(machine.MLFLOW.name, "")
-            mlflow.set_tracking_uri(self.uri)
-            os.environ[machine.MLFLOW.name] = setting
-            yield mlflow.MlflowClient(self.uri, self.uri)
+            with _as_default(self.uri):
+                yield mlflow.MlflowClient(self.uri, self.uri)
         except (MlflowException, requests.RequestException, OperationalError) as error:
             down = (requests.ConnectionError, requests.Timeout, requests.exceptions.RetryError, OperationalError)
             if isinstance(error, down) or isinstance(error.__context__, down):
@@ -109,6 +106,28 @@ class Store:
                     f"MLflow at {redact(self.uri)} does not answer. Start it, or correct {machine.MLFLOW.name}."
                 ) from None
             raise InputError(redact(f"MLflow at {self.uri} refused: {error}")) from None
+
+
+@contextmanager
+def _as_default(uri: str) -> Iterator[None]:
+    """Artifact stores look their server up globally. A program that calls `detlab.load` gets its own choice back."""
+    import mlflow
+
+    setting = os.environ.get(machine.MLFLOW.name)
+    earlier = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+
+    def choose(address: str | None) -> None:
+        mlflow.set_tracking_uri(address)
+        # It exports the address too, which detlab would then take for a team's store.
+        os.environ.pop(machine.MLFLOW.name, None)
+        if setting is not None:
+            os.environ[machine.MLFLOW.name] = setting
+
+    choose(uri)
+    try:
+        yield
+    finally:
+        choose(None if earlier == setting else earlier)
 
 
 def _sqlite_uri(database: Path) -> str:
