@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from benchmarks import SAMPLES, Entry
 from benchmarks.stock import read_hashed, stock_trainer, yolo_copy
+from detlab.study import devices
 from detlab.study.schema import Job, Run, Student
 from detlab.study.train import TrainSettings
 
@@ -112,12 +113,15 @@ def stock(case: Case, scratch: Path, tuned: bool) -> Timing:
 
 
 def run(scratch: Path) -> Iterator[Entry]:
+    on_gpu = devices.torch_device() != "cpu"
     for name, case in GOALS.items():
-        compiled = apart(ours, case)  # The default recipe is long enough to be compiled.
+        own = apart(ours, case, compile=on_gpu or None)  # The sample is too small for a GPU to compile unasked.
         default, tuned = (apart(stock, case, scratch, tuned) for tuned in (False, True))
-        yield Entry(f"train/{name}/default", compiled.epoch, default.epoch, UNIT)
-        yield Entry(f"train/{name}/tuned", compiled.epoch, tuned.epoch, UNIT)
-        yield Entry(f"train/{name}/compiling", compiled.warm_up, tuned.warm_up, "s")
-        yield Entry(f"train/{name}/uncompiled", apart(ours, case, compile=False).epoch, default.epoch, UNIT)
-        plain = apart(ours, case, compile=False, precision="fp32")
-        yield Entry(f"train/{name}/uncompiled-fp32", plain.epoch, default.epoch, UNIT)
+        yield Entry(f"train/{name}/default", own.epoch, default.epoch, UNIT)
+        yield Entry(f"train/{name}/tuned", own.epoch, tuned.epoch, UNIT)
+        yield Entry(f"train/{name}/warm-up", own.warm_up, tuned.warm_up, "s")
+        yield Entry(f"train/{name}/fp32", apart(ours, case, compile=False, precision="fp32").epoch, default.epoch, UNIT)
+        if name == "yolo11n":
+            compiled = apart(ours, case, compile=True, precision="fp32")
+            yield Entry(f"train/{name}/fp32-compiled", compiled.epoch, default.epoch, UNIT)
+            yield Entry(f"train/{name}/fp32-compiling", compiled.warm_up, tuned.warm_up, "s")

@@ -62,7 +62,7 @@ def prepare(settings: TrainSettings, image_count: int, gains_from_cpu_bf16: bool
     workers = int(machine.WORKERS.get() or (0 if on_cpu else min(8, machine.threads())))
     rank, processes = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
     precision = _fastest(device, gains_from_cpu_bf16) if settings.precision == "auto" else settings.precision
-    return Hardware(device, precision, _compiles(settings, image_count, on_cpu), workers, rank, processes)
+    return Hardware(device, precision, _compiles(settings, image_count, on_cpu, precision), workers, rank, processes)
 
 
 def _join_processes(device: torch.device) -> torch.device:
@@ -80,7 +80,7 @@ def _fastest(device: torch.device, gains_from_cpu_bf16: bool) -> str:
     return "bf16" if gains_from_cpu_bf16 and torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 
-def _compiles(settings: TrainSettings, image_count: int, on_cpu: bool) -> bool:
+def _compiles(settings: TrainSettings, image_count: int, on_cpu: bool, precision: str) -> bool:
     has_compiler = shutil.which(os.environ.get("CXX", "g++")) is not None
     if settings.compile and not has_compiler:
         raise InputError("train.compile needs a C++ compiler. Install g++, or set train.compile to false.")
@@ -88,7 +88,8 @@ def _compiles(settings: TrainSettings, image_count: int, on_cpu: bool) -> bool:
         return settings.compile
     seen = settings.epochs * image_count
     if on_cpu:
-        return has_compiler and seen * settings.window**2 >= CPU_PIXELS_TO_COMPILE
+        # Inductor's CPU kernels spill FP32 copies of half-precision maps, and are then slower than PyTorch's own.
+        return has_compiler and precision == "fp32" and seen * settings.window**2 >= CPU_PIXELS_TO_COMPILE
     return has_compiler and seen / settings.batch >= GPU_STEPS_TO_COMPILE
 
 
