@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import font_manager
 
 from detlab.data.formats import read_dataset
 from detlab.data.record import Dataset
@@ -41,11 +42,17 @@ def yolo_copy(source: Path, folder: Path) -> Path:
     return folder / "data.yaml"
 
 
+def lend_font(settings: Path) -> None:
+    """Ultralytics downloads a font into its settings folder, even with plots off, unless one is there."""
+    shutil.copyfile(font_manager.findfont("DejaVu Sans"), settings / "Arial.ttf")
+
+
 def stock_trainer(model: str, data: Path, recipe: TrainSettings, scratch: Path, **overrides: Any) -> Any:
     import torch
     from ultralytics.models.yolo.detect import DetectionTrainer
-    from ultralytics.utils import SETTINGS
+    from ultralytics.utils import SETTINGS, USER_CONFIG_DIR
 
+    lend_font(USER_CONFIG_DIR)
     for tracker in ("mlflow", "dvc", "raytune", "sync"):
         dict.__setitem__(SETTINGS, tracker, False)  # For this process alone.
     arguments = {
