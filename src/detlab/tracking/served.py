@@ -11,6 +11,8 @@ from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array, Object, Property
 
 from detlab.errors import InputError
+from detlab.study.devices import torch_device
+from detlab.study.evaluate import EvaluateSettings
 
 _NUMBERS = ("x1", "y1", "x2", "y2", "confidence")
 _CONFIDENCE = 0.25
@@ -24,10 +26,12 @@ SIGNATURE = ModelSignature(
 
 class ServedDetector:
     def __init__(self, folder: Path) -> None:
-        from detlab.loading import load
+        from detlab.deploy.predictor import Predictor
+        from detlab.deploy.runtimes.base import Options
 
         # Loading any pyfunc runs the code that it carries, so the caller already trusts this folder.
-        self._predictor = load(folder, confidence=0.001, trust=True)
+        options = Options(torch_device(), trust=True)
+        self._predictor = Predictor(folder, options, EvaluateSettings(), multi_label=False, trim=True)
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         least = (params or {}).get("confidence", _CONFIDENCE)

@@ -117,7 +117,7 @@ def _as_default(uri: str) -> Iterator[None]:
     earlier = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
 
     def choose(address: str | None) -> None:
-        mlflow.set_tracking_uri(address)
+        mlflow.set_tracking_uri(address)  # type: ignore[arg-type]  # None unsets it.
         # It exports the address too, which detlab would then take for a team's store.
         os.environ.pop(machine.MLFLOW.name, None)
         if setting is not None:
