@@ -1,11 +1,11 @@
 """A study of eight runs through `detlab run`, against a shell loop of `yolo train`, `yolo val` and `yolo export`.
 
-The loop is the stock command line, which trains on one core fewer than a machine has.
+The loop is the stock command line, which trains on one core fewer than a machine has. It is timed once, since
+after a change it does all the same work again.
 """
 
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 import time
@@ -13,10 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from matplotlib import font_manager
-
 from benchmarks import SAMPLES, Entry
-from benchmarks.stock import yolo_copy
+from benchmarks.stock import lend_font, yolo_copy
 from detlab.files import read_json
 from detlab.study import devices
 from detlab.study.lab import Lab
@@ -74,8 +72,7 @@ def stock_loop(lab: Lab, data: Path, scratch: Path) -> float:
     (settings := scratch / "stock-settings").mkdir(exist_ok=True)
     trackers = ["yolo", "settings", "mlflow=False", "dvc=False", "raytune=False", "sync=False"]
     timed(trackers, scratch, YOLO_CONFIG_DIR=str(settings))
-    # It would download a font, even with plots off.
-    shutil.copyfile(font_manager.findfont("DejaVu Sans"), settings / "Ultralytics/Arial.ttf")
+    lend_font(settings / "Ultralytics")
     runs = read_study(lab.params).runs
     script = [line for name, run in runs.items() for line in stock_commands(name, run, data, scratch / "stock")]
     return timed(["sh", "-ec", "\n".join(script)], scratch, YOLO_CONFIG_DIR=str(settings))
@@ -129,5 +126,5 @@ def run(scratch: Path) -> Iterator[Entry]:
         yaml().dump(study, lab.params)
         changed = timed(["detlab", "run"], lab.root, **cold)
         each_stage = orchestration(lab, cold)
-    yield Entry("study/changed", changed, stock_loop(lab, data, scratch), "s")
+    yield Entry("study/changed", changed, peer, "s")
     yield Entry("study/orchestration", each_stage, None, "s a stage")

@@ -11,6 +11,8 @@ from detlab.stages.check import checked_study
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
 
+_EMPTY_FOLDER = f"{hashlib.md5(b'[]', usedforsecurity=False).hexdigest()}.dir"
+
 
 @dataclass(frozen=True)
 class Step:
@@ -44,7 +46,9 @@ class _Planner:
         self.texts = {lab.inputs / name: text for name, text in inputs.render(lab, study).items()}
         self.changing: set[Path] = set()
         """Outputs whose next content is not known yet."""
-        self.hashes: dict[Path, Any] = {}
+        # `check` makes these folders, which a clone lacks while they are empty.
+        folders = (lab.teachers, lab.models, lab.benchmarks)
+        self.hashes: dict[Path, Any] = {folder: _EMPTY_FOLDER for folder in folders if not folder.exists()}
 
     def is_cached(self, stage: Any) -> bool:
         kind, _, argument = stage.addressing.partition("@")
