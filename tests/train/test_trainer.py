@@ -111,3 +111,12 @@ def test_progress_names_the_run_the_epoch_the_losses_and_the_time_left(make_trai
     weights(make_trainer(epochs=1), tmp_path)
     words = capsys.readouterr().out.splitlines()[-1].split()
     assert words[:4] == ["run-0", "epoch", "1/1", "box"] and words[-2:] == ["0:00:00", "left"]
+
+
+def test_the_stored_statistics_are_those_of_the_stored_weights(make_trainer, tmp_path):
+    trainer = make_trainer(epochs=2, precision="fp32")
+    weights(trainer, tmp_path)
+    stem = trainer.optimiser.average.network.model[0]
+    features = stem.conv(trainer.objective.images(next(trainer.loader.epoch(1))))
+    torch.testing.assert_close(stem.bn.running_var, features.var((0, 2, 3)), rtol=1e-3, atol=1e-7)
+    assert not stem.bn.training and stem.bn.momentum == 0.03

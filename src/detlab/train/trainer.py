@@ -26,6 +26,7 @@ from detlab.train.loader import Batch, Loader
 from detlab.train.objective import Objective
 from detlab.train.optimiser import Optimiser
 from detlab.train.progress import Progress
+from detlab.train.settling import MOST_BATCHES, settle
 from detlab.train.validation import validate
 
 
@@ -65,6 +66,8 @@ class Trainer:
             started = time.perf_counter()
             figures = self.run_epoch(epoch, progress)
             row = {"epoch": epoch + 1, "lr": self.optimiser.rate(epoch), "seconds": time.perf_counter() - started}
+            if self.leads and epoch + 1 == self.settings.epochs:
+                self._settle(epoch)
             interval = self.settings.validate_every
             if self.leads and interval and (epoch + 1) % interval == 0:
                 pixels = self.loader.size * self.settings.window**2
@@ -114,6 +117,12 @@ class Trainer:
         if due:
             optimiser.update(step)
         return means
+
+    def _settle(self, epoch: int) -> None:
+        """On the last epoch's own batches, and on no more than a tenth of all that were trained on."""
+        count = min(MOST_BATCHES, math.ceil(self.settings.epochs * self.loader.steps / 10)) * self.loader.parts
+        with self.hardware.autocast():
+            settle(self.optimiser.average, map(self.objective.images, islice(self.loader.epoch(epoch), count)))
 
     def _means(self, sums: dict[str, Tensor], steps: int, epoch: int) -> dict[str, float]:
         means = {name: float(total) / steps for name, total in sums.items()}
