@@ -120,3 +120,17 @@ def test_the_stored_statistics_are_those_of_the_stored_weights(make_trainer, tmp
     features = stem.conv(trainer.objective.images(next(trainer.loader.epoch(1))))
     torch.testing.assert_close(stem.bn.running_var, features.var((0, 2, 3)), rtol=1e-3, atol=1e-7)
     assert not stem.bn.training and stem.bn.momentum == 0.03
+
+
+def test_weights_spoilt_by_the_last_update_are_never_stored(make_trainer, tmp_path):
+    trainer = make_trainer(epochs=1, nominal_batch=64)
+    trainer.optimiser.parameters[0].register_hook(lambda gradient: gradient * float("nan"))
+    with pytest.raises(InputError, match="its gradient"):
+        weights(trainer, tmp_path)
+    assert resume.load_state(tmp_path) is None
+
+
+def test_a_map_of_one_pixel_is_never_strided_over_in_bfloat16(make_trainer):
+    assert make_trainer("retinanet").hardware.precision == "fp32"
+    with pytest.raises(InputError, match="Use fp32"):
+        make_trainer("retinanet", precision="bf16")

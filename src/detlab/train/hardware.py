@@ -11,6 +11,7 @@ import torch
 import torch.distributed as distributed
 
 from detlab.errors import InputError
+from detlab.models.detector import Detector
 from detlab.study import devices, machine
 from detlab.study.train import TrainSettings
 
@@ -43,7 +44,7 @@ class Hardware:
         return ", ".join(filter(None, parts))
 
 
-def prepare(settings: TrainSettings, image_count: int, gains_from_cpu_bf16: bool) -> Hardware:
+def prepare(settings: TrainSettings, image_count: int, detector: Detector) -> Hardware:
     """Choose for this machine, and set the process up to match. No choice depends on how far a run has come."""
     device = _join_processes(torch.device(devices.torch_device()))
     on_cpu = device.type == "cpu"
@@ -61,7 +62,7 @@ def prepare(settings: TrainSettings, image_count: int, gains_from_cpu_bf16: bool
     # On a CPU a reading thread only takes a core from the model.
     workers = int(machine.WORKERS.get() or (0 if on_cpu else min(8, machine.threads())))
     rank, processes = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
-    precision = _fastest(device, gains_from_cpu_bf16) if settings.precision == "auto" else settings.precision
+    precision = _precision(settings, device, detector)
     return Hardware(device, precision, _compiles(settings, image_count, on_cpu, precision), workers, rank, processes)
 
 
@@ -74,10 +75,17 @@ def _join_processes(device: torch.device) -> torch.device:
     return torch.device("cuda", device.index or 0) if device.type == "cuda" else device
 
 
-def _fastest(device: torch.device, gains_from_cpu_bf16: bool) -> str:
+def _precision(settings: TrainSettings, device: torch.device, detector: Detector) -> str:
+    # oneDNN's bfloat16 kernel gives a wrong weight gradient for a strided convolution over a single pixel.
+    unsound = device.type == "cpu" and detector.shapes.neck[-1].stride > settings.window
+    if settings.precision == "bf16" and unsound:
+        raise InputError("train.precision: on a CPU, bf16 is wrong for this model at so small a size. Use fp32.")
+    if settings.precision != "auto":
+        return settings.precision
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return "bf16" if gains_from_cpu_bf16 and torch.cpu._is_avx512_bf16_supported() else "fp32"
+    gains = detector.gains_from_cpu_bf16 and torch.cpu._is_avx512_bf16_supported()
+    return "bf16" if gains and not unsound else "fp32"
 
 
 def _compiles(settings: TrainSettings, image_count: int, on_cpu: bool, precision: str) -> bool:

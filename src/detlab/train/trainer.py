@@ -33,7 +33,7 @@ from detlab.train.validation import validate
 class Trainer:
     def __init__(self, job: Job, detector: Detector, teacher: Detector | None, dataset: Dataset, images: Path) -> None:
         self.job, self.settings, self.dataset = job, job.run.train, dataset
-        self.hardware = prepare(self.settings, len(dataset.splits["train"]), detector.gains_from_cpu_bf16)
+        self.hardware = prepare(self.settings, len(dataset.splits["train"]), detector)
         distiller = None
         if isinstance(job.run, Student):
             assert teacher is not None
@@ -126,7 +126,11 @@ class Trainer:
 
     def _means(self, sums: dict[str, Tensor], steps: int, epoch: int) -> dict[str, float]:
         means = {name: float(total) / steps for name, total in sums.items()}
-        if broken := [name for name, mean in means.items() if not math.isfinite(mean)]:
+        broken = [name for name, mean in means.items() if not math.isfinite(mean)]
+        # A last update can spoil the weights before any loss shows it.
+        if not broken and not nn.utils.get_total_norm(self.optimiser.parameters).isfinite():
+            broken = ["its gradient"]
+        if broken:
             raise InputError(
                 f"{self.job.label}: the loss is not finite in epoch {epoch + 1}, in: {', '.join(broken)}. "
                 "Lower train.lr, lengthen train.warmup_epochs, or set train.precision to fp32."
