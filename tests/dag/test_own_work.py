@@ -1,0 +1,53 @@
+"""A user's checkpoint, model YAML and block, through the stages."""
+
+import json
+
+import torch
+from ultralytics.nn.tasks import DetectionModel
+from ultralytics.utils import ROOT
+
+STUDY = """
+data: {source: demo, demo: {train: 8, val: 4, size: 64}}
+train: {epochs: 1, image_size: 64, batch: 4, validate_every: 0}
+seeds: [0]
+teachers:
+  given: {model: given.pt}
+runs: {}
+students:
+  mine: {model: mine.yaml, plugin: blocks.py, options: {gain: 2}, weights: given.pt, teacher: given}
+exports: [mine]
+targets:
+  cpu: {runtime: onnxruntime, timing: {runs: 3, warmup: 1}}
+"""
+BLOCKS = """
+import detlab, torch
+
+@detlab.register_block
+class Gain(torch.nn.Module):
+    def __init__(self, channels, gain=1):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.full((channels, 1, 1), float(gain)))
+
+    def forward(self, x):
+        return x * self.gain
+"""
+
+
+def test_a_checkpoint_with_other_classes_teaches_and_starts_a_model_with_a_users_block(new_lab):
+    lab = new_lab(STUDY)
+    given = DetectionModel("yolo11n.yaml", nc=3, verbose=False)
+    given.names = dict(enumerate(["zebra", "car", "kite"]))
+    torch.save({"model": given, "train_args": {"imgsz": 64}}, lab.root / "given.pt")
+    stock = (ROOT / "cfg/models/11/yolo11.yaml").read_text()
+    (lab.root / "mine.yaml").write_text(stock.replace("[-1, 2, C2PSA, [1024]]", "[-1, 1, Gain, []]"))
+    (lab.root / "blocks.py").write_text(BLOCKS)
+
+    lab.repro("report")
+
+    results = json.loads((lab.root / "reports/results.json").read_text())
+    assert {run["name"]: run["teacher"] for run in results["runs"]} == {"given": None, "mine": "given"}
+    assert [export["status"] for export in results["exports"]] == ["passed"]
+    assert json.loads((lab.root / "runs/teachers/given/history.json").read_text()) == []
+    assert "given.pt" in json.loads((lab.root / "runs/models/mine-0/model.json").read_text())["origin"]["transferred"]
+    (lab.root / "blocks.py").write_text(BLOCKS + "# edited\n")
+    assert {stage for stage in lab.waiting() if "@" in stage} == {"distill@mine-0", "benchmark@cpu"}
