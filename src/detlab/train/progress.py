@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from torchvision.io import write_jpeg
+from torchvision.transforms.functional import to_pil_image
 from torchvision.utils import draw_bounding_boxes, make_grid
 
 from detlab.files import replacing
@@ -43,4 +43,4 @@ def draw_batch(path: Path, images: Tensor, batch: Batch) -> None:
         for picture, boxes in zip(pictures, batch.boxes.cpu().split(batch.counts), strict=False)
     ]
     with replacing(path) as draft:
-        write_jpeg(make_grid(drawn, nrow=4), str(draft), quality=85)
+        to_pil_image(make_grid(drawn, nrow=4)).save(draft, quality=85)
