@@ -37,7 +37,7 @@ def statistic(operator: str, mean: Tensor, peak: Tensor, folded: bool = False) -
 
 
 class Projection(nn.Linear):
-    """A 1×1 convolution of a (B, C) statistic, in FP32 whatever the network's precision.
+    """A 1×1 convolution of a (B, C) statistic, in FP32 at least, whatever the network's precision.
 
     Its input is large and all positive, so a step moves every weight of a row the same way, and the gate saturates.
     Damping stores W·√C in place of W: the same function and parameters, learnt in smaller steps.
@@ -52,7 +52,7 @@ class Projection(nn.Linear):
         nn.init.zeros_(self.bias)
 
     def forward(self, y: Tensor) -> Tensor:
-        return F.linear(y if self.gain == 1 else y * self.gain, self.weight.float(), self.bias.float())
+        return F.linear(y if self.gain == 1 else y * self.gain, self.weight.to(y.dtype), self.bias.to(y.dtype))
 
     def absorb(self, factor: float) -> None:
         """Move the gain, and a factor that the input will lack, into the weights."""
@@ -88,7 +88,7 @@ class PathGate(nn.Module):
         temperature = self.alpha * self.temperature(y).sigmoid() + self.beta
         if self.beta < _COLDEST:
             temperature = temperature.clamp(min=_COLDEST)
-        return (z / temperature).clamp(-_LARGEST, _LARGEST).softmax(1) @ self.membership.float()
+        return (z / temperature).clamp(-_LARGEST, _LARGEST).softmax(1) @ self.membership.to(z.dtype)
 
 
 class GatedCsp(nn.Module):
@@ -108,10 +108,11 @@ class GatedCsp(nn.Module):
 
     def gate(self, x: Tensor) -> Tensor:
         """(B, C, H, W) to (B, paths·width, 1, 1): both gates as one factor, so that the maps are multiplied once."""
-        mean = F.adaptive_avg_pool2d(x, 1).flatten(1).float()
+        wide = torch.promote_types(x.dtype, torch.float32)
+        mean = F.adaptive_avg_pool2d(x, 1).flatten(1).to(wide)
         # ONNX Runtime pools in its blocked layout, but would copy the map out of it for a reduction.
         peak = F.max_pool2d(x, [int(side) for side in x.shape[2:]]) if self.folded else x.amax((2, 3))
-        peak = peak.flatten(1).float()
+        peak = peak.flatten(1).to(wide)
         read = [operator for gate, operator in ((self.dsg, self.dsg_operator), (self.msg, self.msg_operator)) if gate]
         with torch.autocast(x.device.type, enabled=False):
             y = {operator: statistic(operator, mean, peak, self.folded) for operator in dict.fromkeys(read)}
