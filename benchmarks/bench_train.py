@@ -115,7 +115,7 @@ def stock(case: Case, scratch: Path, tuned: bool) -> Timing:
 def run(scratch: Path) -> Iterator[Entry]:
     on_gpu = devices.torch_device() != "cpu"
     for name, case in GOALS.items():
-        own = apart(ours, case, compile=on_gpu or None)  # The sample is too small for a GPU to compile unasked.
+        own = apart(ours, case, compile=on_gpu)  # The sample is too small for a GPU to compile unasked.
         default, tuned = (apart(stock, case, scratch, tuned) for tuned in (False, True))
         yield Entry(f"train/{name}/default", own.epoch, default.epoch, UNIT)
         yield Entry(f"train/{name}/tuned", own.epoch, tuned.epoch, UNIT)

@@ -80,7 +80,7 @@ def examine() -> Iterator[Finding]:
     yield _program("git", "Install git.")
     for name in ("dvc", "detlab"):
         yield _program(name, f"Activate detlab's environment, or add {Path(sys.executable).parent} to PATH.")
-    yield _program("g++", "Install it, and long trainings are compiled to run faster.", required=False)
+    yield _program("g++", "Install it, and long GPU trainings are compiled to run faster.", required=False)
     yield from _torch_and_gpu()
     lacking = obstacle(Target(runtime="tensorrt"))
     yield Finding("TensorRT", lacking is None, f"{lacking}." if lacking else "installed", required=False)

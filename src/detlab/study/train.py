@@ -43,7 +43,7 @@ class TrainSettings(Section):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
         "auto", description="`auto` takes the fastest that the device has; the choice is printed and stored"
     )
-    compile: bool | None = Field(None, description="Use `torch.compile`; by default where the run is long enough")
+    compile: bool | None = Field(None, description="Use `torch.compile`; by default for long runs on a GPU")
     deterministic: bool = Field(False, description="Make GPU training repeatable, as CPU training always is")
     validate_every: int = Field(10, ge=0, description="Epochs between scores on the training curve; 0 for none")
 

@@ -16,9 +16,8 @@ from detlab.study import devices, machine
 from detlab.study.train import TrainSettings
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-# Compiling takes a few minutes. A CPU repays that by the pixel, a GPU by the step.
-CPU_PIXELS_TO_COMPILE = 10_000 * 640**2
-GPU_STEPS_TO_COMPILE = 10_000
+STEPS_TO_COMPILE = 10_000
+"""Compiling takes a few minutes, which a GPU repays by the step."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ def prepare(settings: TrainSettings, image_count: int, detector: Detector) -> Ha
     workers = int(machine.WORKERS.get() or (0 if on_cpu else min(8, machine.threads())))
     rank, processes = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
     precision = _precision(settings, device, detector)
-    return Hardware(device, precision, _compiles(settings, image_count, on_cpu, precision), workers, rank, processes)
+    return Hardware(device, precision, _compiles(settings, image_count, on_cpu), workers, rank, processes)
 
 
 def _join_processes(device: torch.device) -> torch.device:
@@ -88,17 +87,14 @@ def _precision(settings: TrainSettings, device: torch.device, detector: Detector
     return "bf16" if gains and not unsound else "fp32"
 
 
-def _compiles(settings: TrainSettings, image_count: int, on_cpu: bool, precision: str) -> bool:
+def _compiles(settings: TrainSettings, image_count: int, on_cpu: bool) -> bool:
     has_compiler = shutil.which(os.environ.get("CXX", "g++")) is not None
     if settings.compile and not has_compiler:
         raise InputError("train.compile needs a C++ compiler. Install g++, or set train.compile to false.")
     if settings.compile is not None:
         return settings.compile
-    seen = settings.epochs * image_count
-    if on_cpu:
-        # Inductor's CPU kernels spill FP32 copies of half-precision maps, and are then slower than PyTorch's own.
-        return has_compiler and precision == "fp32" and seen * settings.window**2 >= CPU_PIXELS_TO_COMPILE
-    return has_compiler and seen / settings.batch >= GPU_STEPS_TO_COMPILE
+    # Inductor's CPU kernels for BatchNorm and SiLU are no faster than PyTorch's own, and slower in bfloat16.
+    return has_compiler and not on_cpu and settings.epochs * image_count / settings.batch >= STEPS_TO_COMPILE
 
 
 def _keep_freed_memory() -> None:
