@@ -128,7 +128,7 @@ def test_folded_gates_stay_finite_where_a_runtime_drops_the_casts(monkeypatch):
         projection.weight.copy_(torch.tensor([[1.0, -1.0], [2.0, 2.0], [-2.0, -2.0]]))
     block.msg.temperature.weight.fill_(-1)
     block.half()
-    monkeypatch.setattr(torch.Tensor, "float", lambda tensor: tensor)
+    monkeypatch.setattr(torch, "promote_types", lambda own, _: own)
     loud = (256 * MAP).half().repeat(1, 2, 1, 1)
     assert block.gate(loud).isnan().any()
     block.fold()
@@ -141,7 +141,7 @@ def test_folded_gates_are_right_in_fp16_beyond_its_range(monkeypatch):
     block.dsg.weight.fill_(2**-18)
     block.fold()
     block.fold()
-    monkeypatch.setattr(torch.Tensor, "float", lambda tensor: tensor)
+    monkeypatch.setattr(torch, "promote_types", lambda own, _: own)
     expected = sigmoid((512 * 768 + 512 + 768) / 2**18)
     assert block.half().gate((256 * MAP).half()).flatten().tolist() == pytest.approx([expected] * 3, abs=1e-3)
 
