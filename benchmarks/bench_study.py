@@ -22,7 +22,7 @@ from detlab.study.presets import compose, create_lab
 from detlab.study.reading import assign, read_document, read_study, yaml
 from detlab.study.schema import Run
 
-EPOCHS, SIZE = 2, 256
+EPOCHS, SIZE = 4, 256
 """About a minute a run in stock Ultralytics, on two cores."""
 RUNS = {
     f"{model}-{place}": {"model": model, "train": {"lr": rate}}
