@@ -3,17 +3,16 @@
 import ast
 import itertools
 import json
-import multiprocessing
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import SAMPLES, Entry
+from benchmarks.bench_train import apart
 from detlab.data.formats import read_dataset
 from detlab.data.formats.visdrone import CLASSES
 from detlab.stages import curate, fetch
@@ -54,8 +53,7 @@ def _entries(name: str, figures: tuple[float, float]) -> list[Entry]:
 
 def _apart(work: Callable[..., float], *arguments: object) -> tuple[float, float]:
     """The seconds that the work reports, and its peak memory, in a process of its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_with_peak, work, *arguments).result()
+    return apart(_with_peak, work, *arguments)
 
 
 def _with_peak(work: Callable[..., float], *arguments: object) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks import SAMPLES, Entry
-from benchmarks.stock import lend_font, yolo_copy
+from benchmarks.stock import lend_font, stock_recipe, yolo_copy
 from detlab.files import read_json
 from detlab.study import devices
 from detlab.study.lab import Lab
@@ -44,20 +44,7 @@ def stock_commands(name: str, run: Run, data: Path, project: Path) -> Iterator[s
     recipe, weights = run.train, project / name / "weights/last.pt"
     shared = {"imgsz": recipe.image_size, "device": devices.torch_device()}
     scoring = shared | {"data": data, "batch": recipe.batch, "project": project, "exist_ok": True, "plots": False}
-    training = scoring | {
-        "model": f"{run.model}.yaml",
-        "name": name,
-        "val": False,
-        "epochs": recipe.epochs,
-        "nbs": recipe.nominal_batch,
-        "optimizer": recipe.optimizer,
-        "lr0": recipe.lr,
-        "momentum": recipe.momentum,
-        "warmup_epochs": recipe.warmup_epochs,
-        "warmup_bias_lr": 0.0,
-        "close_mosaic": recipe.close_mosaic,
-        "scale": recipe.scale,
-    }
+    training = scoring | stock_recipe(recipe) | {"model": f"{run.model}.yaml", "name": name, "val": False}
     modes = {
         "train": training,
         "val": scoring | {"model": weights, "name": f"{name}-val", "max_det": 500},

@@ -47,6 +47,23 @@ def lend_font(settings: Path) -> None:
     shutil.copyfile(font_manager.findfont("DejaVu Sans"), settings / "Arial.ttf")
 
 
+def stock_recipe(recipe: TrainSettings) -> dict[str, Any]:
+    """A recipe under Ultralytics' names."""
+    return {
+        "epochs": recipe.epochs,
+        "imgsz": recipe.image_size,
+        "batch": recipe.batch,
+        "nbs": recipe.nominal_batch,
+        "optimizer": recipe.optimizer,
+        "lr0": recipe.lr,
+        "momentum": recipe.momentum,
+        "warmup_epochs": recipe.warmup_epochs,
+        "warmup_bias_lr": recipe.warmup_bias_lr if recipe.optimizer == "sgd" else 0.0,
+        "close_mosaic": recipe.close_mosaic,
+        "scale": recipe.scale,
+    }
+
+
 def stock_trainer(model: str, data: Path, recipe: TrainSettings, scratch: Path, **overrides: Any) -> Any:
     import torch
     from ultralytics.models.yolo.detect import DetectionTrainer
@@ -62,19 +79,8 @@ def stock_trainer(model: str, data: Path, recipe: TrainSettings, scratch: Path, 
         "device": devices.torch_device(),
         "plots": False,
         "val": False,
-        "epochs": recipe.epochs,
-        "imgsz": recipe.image_size,
-        "batch": recipe.batch,
-        "nbs": recipe.nominal_batch,
-        "optimizer": recipe.optimizer,
-        "lr0": recipe.lr,
-        "momentum": recipe.momentum,
-        "warmup_epochs": recipe.warmup_epochs,
-        "warmup_bias_lr": recipe.warmup_bias_lr if recipe.optimizer == "sgd" else 0.0,
-        "close_mosaic": recipe.close_mosaic,
-        "scale": recipe.scale,
     }
-    trainer = DetectionTrainer(overrides=arguments | overrides)
+    trainer = DetectionTrainer(overrides=arguments | stock_recipe(recipe) | overrides)
     # On a CPU it would leave one core idle.
     trainer.add_callback("on_train_start", lambda _: torch.set_num_threads(machine.threads()))
     return trainer

@@ -1,11 +1,8 @@
-from dataclasses import replace
-
 import pytest
 import torch
 
+from benchmarks.stock import read_hashed
 from detlab.data.demo import generate
-from detlab.data.formats import read_dataset
-from detlab.files import file_digest
 from detlab.models.registry import build
 from detlab.study.data import DemoSettings
 from detlab.study.schema import Job, Run, Student
@@ -14,17 +11,7 @@ from detlab.train.trainer import Trainer
 
 @pytest.fixture(scope="session")
 def hashed():
-    """Reads a folder into the record that curation would make of it, had it nothing to drop."""
-
-    def hashed(folder):
-        dataset = read_dataset(folder).dataset
-        splits = {
-            name: replace(split, digests=[file_digest(folder / file) for file in split.files])
-            for name, split in dataset.splits.items()
-        }
-        return replace(dataset, splits=splits), folder
-
-    return hashed
+    return lambda folder: (read_hashed(folder), folder)
 
 
 @pytest.fixture(scope="session")

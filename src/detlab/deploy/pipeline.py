@@ -1,15 +1,14 @@
 """The one way from images to boxes, for every runtime: scoring, timing and prediction all take it."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from detlab.data.ahead import map_ahead
 from detlab.data.images import Image, fit, fitted_size, pad, restore
 from detlab.deploy import slicing
 from detlab.deploy.description import STRIDE, Frame
@@ -19,7 +18,6 @@ from detlab.study import machine
 from detlab.study.evaluate import EvaluateSettings
 
 T = TypeVar("T")
-U = TypeVar("U")
 
 
 class _View(NamedTuple):
@@ -51,7 +49,8 @@ class Pipeline:
             views = self._views(images)
             return group, images, views, self._finish(images, views) if self.runner.concurrent else []
 
-        for group, images, views, found in _ahead(start, _groups(items, self._batch)):
+        threads = machine.threads()
+        for group, images, views, found in map_ahead(start, _groups(items, self._batch), threads, threads + 2):
             yield from zip(group, images, found or self._finish(images, views), strict=True)
 
     @property
@@ -104,16 +103,3 @@ def _groups(items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     while group := list(islice(remaining, size)):
         yield group
-
-
-def _ahead(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-    """`map` on every core, never far ahead of its consumer, so that a long video does not fill the memory."""
-    threads = machine.threads()
-    with ThreadPoolExecutor(threads) as pool:
-        started: deque[Future[U]] = deque()
-        for item in items:
-            started.append(pool.submit(work, item))
-            if len(started) > threads + 2:
-                yield started.popleft().result()
-        for future in started:
-            yield future.result()

@@ -14,7 +14,7 @@ from prefect.task_runners import ThreadPoolTaskRunner
 from detlab.flows.graph import kind_of
 from detlab.flows.processes import Child
 from detlab.flows.shares import Share, default_jobs, training_shares
-from detlab.flows.tasks import Stopped, refusal_file, see_through, stage_task
+from detlab.flows.tasks import Stopped, see_through, stage_task
 from detlab.stages import training
 from detlab.stages.inputs import TRAININGS
 from detlab.study import devices, machine
@@ -64,7 +64,7 @@ class LocalStages:
         return self._runner.submit(stage_task(stage, reproduce), {}, after)
 
     def run(self, stage: str, command: list[str], variables: dict[str, str]) -> None:
-        refusal_file(self._lab, stage).unlink(missing_ok=True)
+        self._lab.refusal(stage).unlink(missing_ok=True)
         with self._guard:
             if not self._stopped:
                 self._children.append(child := Child(command, self._lab.root, variables))

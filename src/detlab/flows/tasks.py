@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from prefect import Task, get_run_logger
@@ -62,14 +61,10 @@ def cached() -> State[Any]:
     return Completed(name="Cached", message="DVC has nothing to do")
 
 
-def refusal_file(lab: Lab, stage: str) -> Path:
-    return lab.state / "refusals" / stage
-
-
 def see_through(child: Child, lab: Lab, stage: str) -> None:
     """Log the child's output, and raise InputError if the stage refused its input."""
     logger = get_run_logger()
     if status := child.follow(lambda line: _ADVICE.match(line) or logger.info(line)):
-        if (refusal := refusal_file(lab, stage)).exists():
+        if (refusal := lab.refusal(stage)).exists():
             raise InputError(refusal.read_text(encoding="utf-8"))
         raise StageFailed(f"{stage} ended with status {status}")

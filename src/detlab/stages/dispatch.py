@@ -16,8 +16,7 @@ from detlab.study.lab import Lab
 
 def run_stage(lab: Lab, stage: str, args: list[str]) -> None:
     _exit_with_dvc()
-    # DVC hides a stage's exit status, so this file is how a scheduler tells bad input from a passing fault.
-    refusal = lab.state / "refusals" / (f"{stage}@{'-'.join(args)}" if args else stage)
+    refusal = lab.refusal(f"{stage}@{'-'.join(args)}" if args else stage)
     refusal.unlink(missing_ok=True)
     try:
         _run(lab, stage, args)

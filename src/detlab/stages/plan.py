@@ -7,7 +7,6 @@ from typing import Any
 
 from detlab.files import json_text
 from detlab.stages import inputs, training
-from detlab.stages.check import checked_study
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
 
@@ -18,12 +17,10 @@ _EMPTY_FOLDER = f"{hashlib.md5(b'[]', usedforsecurity=False).hexdigest()}.dir"
 class Step:
     name: str
     cached: bool
-    upstream: list[str]
 
 
-def plan(lab: Lab, study: Study | None = None) -> list[Step]:
+def plan(lab: Lab, study: Study) -> list[Step]:
     """Every stage, in an order in which they can run."""
-    study = study or checked_study(lab)
     import networkx
     from dvc.repo import Repo
 
@@ -33,8 +30,7 @@ def plan(lab: Lab, study: Study | None = None) -> list[Step]:
         planner = _Planner(lab, study)
         steps = []
         for stage in networkx.lexicographical_topological_sort(graph, key=position.get):
-            upstream = [before.addressing for before in graph.predecessors(stage)]
-            steps.append(Step(stage.addressing, planner.is_cached(stage), upstream))
+            steps.append(Step(stage.addressing, planner.is_cached(stage)))
     return steps
 
 

@@ -19,6 +19,7 @@ from detlab.study.schema import Job, Student, Study
 CODE = (
     "models",
     "train",
+    "data/ahead.py",
     "data/record.py",
     "data/images.py",
     "study/model.py",

@@ -44,6 +44,10 @@ class Lab:
     def resume(self) -> Path:
         return Path(machine.RESUME.get() or self.state / "resume").expanduser()
 
+    def refusal(self, stage: str) -> Path:
+        """DVC hides a stage's exit status, so this file is how a scheduler tells bad input from a passing fault."""
+        return self.state / "refusals" / stage
+
     @property
     def exclusions(self) -> Path:
         """Images that a person has excluded from training; under git."""

@@ -4,9 +4,8 @@ So runs with one seed see the same samples, whatever their model, worker count, 
 run needs no loader state.
 """
 
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from detlab.data.ahead import map_ahead
 from detlab.errors import InputError
 from detlab.study.train import TrainSettings
 from detlab.train.assigner import Grid, Pairs, list_pairs
@@ -75,23 +75,12 @@ class Loader:
         order = np.random.default_rng([self.seed, epoch]).permutation(self.image_count)
         places = np.arange(self.steps * self.settings.batch).reshape(self.steps, self.hardware.processes, -1)
         parts = places[:, self.hardware.rank].reshape(-1, self.size)
-        for batch in self._ahead([(epoch, part, order[part % len(order)]) for part in parts]):
+        load, workers = partial(self._load, epoch, order), self.hardware.workers
+        for batch in map_ahead(load, parts, workers, workers + 1) if workers else map(load, parts):
             yield tree_map_only(Tensor, lambda tensor: tensor.to(self.hardware.device, non_blocking=True), batch)
 
-    def _ahead(self, tasks: list[tuple[int, np.ndarray, np.ndarray]]) -> Iterator[Batch]:
-        if not (workers := self.hardware.workers):
-            yield from (self._load(*task) for task in tasks)
-            return
-        with ThreadPoolExecutor(workers) as pool:
-            waiting: deque[Future[Batch]] = deque()
-            for task in tasks:
-                waiting.append(pool.submit(self._load, *task))
-                if len(waiting) > workers + 1:
-                    yield waiting.popleft().result()
-            yield from (future.result() for future in waiting)
-
-    def _load(self, epoch: int, places: np.ndarray, images: np.ndarray) -> Batch:
-        settings = self.settings
+    def _load(self, epoch: int, order: np.ndarray, places: np.ndarray) -> Batch:
+        settings, images = self.settings, order[places % len(order)]
         mixing = epoch < settings.epochs - settings.close_mosaic
         pixels = torch.empty(len(images), settings.window, settings.window, 3, dtype=torch.uint8)
         samples, changes = [], []
