@@ -18,7 +18,7 @@ def same(one, other):
     return all(torch.equal(one[name], other[name]) for name in one)
 
 
-@pytest.mark.parametrize("case", [{"model": "yolo-ds-n"}, {"teacher": "yolo11n", "optimizer": "adamw"}])
+@pytest.mark.parametrize("case", [{"model": "yolo-ds-n"}, {"teacher": "yolo11n", "optimizer": "muon"}])
 def test_a_resumed_training_ends_on_the_same_bits(make_trainer, tmp_path, case):
     """Both cases draw noise, and have gradients waiting at the end of an epoch."""
     case = case | {"close_mosaic": 1, "validate_every": 2, "nominal_batch": 16}
@@ -94,6 +94,28 @@ def test_warm_up_and_decay_follow_the_recipe(make_trainer):
     optimiser.update(20)
     assert [optimiser.is_due(step) for step in (24, 25)] == [False, True]
     assert bias["lr"] == pytest.approx(0.01 * (1 - 0.6 * 0.99))
+
+
+def test_muon_moves_a_hidden_kernel_equally_far_in_every_direction_and_adamw_moves_the_rest(make_trainer):
+    trainer = make_trainer("drone-n", optimizer="muon", lr=0.01, weight_decay=0, warmup_epochs=0)
+    stem, hidden = (trainer.objective.detector.network.model[index].conv.weight for index in (0, 3))
+    before = stem.detach().clone(), hidden.detach().clone()
+    stem.grad.normal_(std=0.01)
+    hidden.grad.normal_(std=0.01).mul_(torch.linspace(0.1, 1, len(hidden)).view(-1, 1, 1, 1))
+    trainer.optimiser.update(0)
+    # Adam's first step is the rate itself. Muon's is near an orthogonal matrix, times 0.2·√(its longer side).
+    assert (stem - before[0]).abs().median().item() == pytest.approx(0.01, rel=1e-3)
+    stretch = torch.linalg.svdvals((hidden - before[1]).flatten(1)) / (0.01 * 0.2 * (48 * 9) ** 0.5)
+    assert stretch.min() > 0.6 and stretch.max() < 1.25
+
+
+def test_an_fp16_overflow_in_one_of_muons_kernels_skips_the_whole_step(make_trainer):
+    optimiser = make_trainer("drone-n", optimizer="muon", precision="fp16", warmup_epochs=0).optimiser
+    before = [value.detach().clone() for value in optimiser.parameters]
+    optimiser.scaler.scale(torch.ones(1))
+    optimiser.rule.param_groups[-1]["params"][0].grad.fill_(float("nan"))
+    optimiser.update(0)
+    assert all(map(torch.equal, before, optimiser.parameters))
 
 
 @pytest.mark.parametrize("model", ["yolo11n", "yolo26n", "retinanet"])

@@ -18,14 +18,16 @@ class TrainSettings(Section):
         None, ge=1, description="Images that pass through the model at once, to fit a batch on a small card"
     )
     nominal_batch: int = Field(64, ge=1, description="Gradients accumulate over this many images before a step")
-    optimizer: Literal["sgd", "adamw"] = Field("sgd", description="SGD with Nesterov momentum, or AdamW")
+    optimizer: Literal["sgd", "adamw", "muon"] = Field(
+        "sgd", description="SGD with Nesterov momentum, AdamW, or Muon on the hidden convolutions and AdamW on the rest"
+    )
     lr: float = Field(0.01, gt=0, description="The learning rate after warm-up")
     final_lr: float = Field(0.01, ge=0, le=1, description="The last learning rate, as a share of `lr`")
     schedule: Literal["linear", "cosine"] = Field("linear", description="How the learning rate falls")
-    momentum: float = Field(0.937, gt=0, lt=1, description="SGD's momentum, or AdamW's first beta")
+    momentum: float = Field(0.937, gt=0, lt=1, description="SGD's and Muon's momentum, and AdamW's first beta")
     weight_decay: float = Field(0.0005, ge=0, description="On weights only, at the nominal batch")
     warmup_epochs: float = Field(3.0, ge=0, description="Epochs over which the rate and momentum rise")
-    warmup_momentum: float = Field(0.8, ge=0, lt=1, description="SGD's momentum at the first step")
+    warmup_momentum: float = Field(0.8, ge=0, lt=1, description="SGD's and Muon's momentum at the first step")
     warmup_bias_lr: float = Field(0.1, ge=0, description="SGD's rate for biases at the first step")
     box: float = Field(7.5, ge=0, description="The weight of the box loss")
     cls: float = Field(0.5, ge=0, description="The weight of the class loss")

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from detlab.models.detector import Detector
 from detlab.study.train import TrainSettings
 from detlab.train.hardware import Hardware
+from detlab.train.muon import MuonBeside, hidden_kernels
 
 LARGEST_NORM = 10.0
 AVERAGE_DECAY, AVERAGE_RAMP = 0.9999, 2000
@@ -41,7 +42,9 @@ class Optimiser:
         for value, gradient in zip(self.parameters, self.gradients, strict=True):
             value.grad = gradient
         biases = [value for name, value in named.items() if "bias" in name]
-        others = [value for name, value in named.items() if "bias" not in name]
+        kernels = hidden_kernels(trained) if settings.optimizer == "muon" else []
+        apart = {*biases, *kernels}
+        others = [value for value in self.parameters if value not in apart]
         decay = settings.weight_decay * settings.batch * self.accumulate / settings.nominal_batch
         sgd = settings.optimizer == "sgd"
         groups = [
@@ -49,7 +52,7 @@ class Optimiser:
             {"params": [value for value in others if value.ndim <= 1], "weight_decay": 0.0, "first_lr": 0.0},
             {"params": biases, "weight_decay": 0.0, "first_lr": settings.warmup_bias_lr if sgd else 0.0},
         ]
-        self.rule: torch.optim.Optimizer
+        self.rule: Any
         if sgd:
             self.rule = torch.optim.SGD(groups, settings.lr, settings.momentum, nesterov=True, fused=True)
             # Fused SGD leaves these uninitialised if the FP16 scaler skips its first step.
@@ -57,6 +60,8 @@ class Optimiser:
                 self.rule.state[value]["momentum_buffer"] = torch.zeros_like(value)
         else:
             self.rule = torch.optim.AdamW(groups, settings.lr, (settings.momentum, 0.999), fused=True)
+        if kernels:
+            self.rule = MuonBeside(self.rule, kernels, settings.lr, decay)
 
     def rate(self, epoch: int) -> float:
         done = epoch / self.settings.epochs
