@@ -1,4 +1,4 @@
-# Your own data: a teacher, a student with and without MGD, and exports.
+# Your own data: YOLO11n with and without a teacher, detlab's model for small objects, and exports.
 # Start it with `detlab init LAB --study custom --data FOLDER`.
 format: 1
 name: custom
@@ -19,14 +19,20 @@ teachers:
 
 runs:
   plain: {model: yolo11n}
+  # Recommended where most objects are under 32 pixels at `image_size`; docs/drone-n.md has the evidence.
+  # On a CPU, add `crop: 256` and `mosaic: 0` to its recipe.
+  drone-n:
+    model: drone-n
+    train: {optimizer: muon, lr: 0.008, momentum: 0.9, nominal_batch: 16, warmup_epochs: 1, cls: 1.0}
 
 students:
   distilled: {model: yolo11n, teacher: teacher, distill: {method: mgd}}
 
 tables:
   distillation: {title: Does distillation help?, baseline: plain, rows: [distilled]}
+  small-objects: {title: Do drone-n and its recipe help?, baseline: plain, rows: [drone-n]}
 
-exports: [plain, distilled]
+exports: [plain, distilled, drone-n]
 
 targets:
   cpu: {runtime: onnxruntime, precision: fp32}

@@ -50,6 +50,10 @@ runs:
   yolov8s: {model: yolov8s}
   yolo11n: {model: yolo11n}
   yolo11n-p2: {model: yolo11n-p2}
+  drone-n-sgd: {model: drone-n}
+  drone-n:
+    model: drone-n
+    train: {optimizer: muon, lr: 0.008, momentum: 0.9, nominal_batch: 16, warmup_epochs: 1, cls: 1.0}
 
 students:
   dos-mgd: {model: yolo-dos, teacher: yolo11m, distill: {method: mgd, alpha: 0.3}}
@@ -105,8 +109,12 @@ tables:
     title: Other readings of the paper
     baseline: dos
     rows: [dos-product, dos-sum, dos-bottlenecks]
+  drone:
+    title: detlab's own drone-n, on the paper's recipe and on its own
+    baseline: dos-mgd
+    rows: [yolo11n, drone-n-sgd, drone-n]
 
-exports: [dos-mgd, baseline, dos, yolo11n, yolo11n-mgd]
+exports: [dos-mgd, baseline, dos, yolo11n, yolo11n-mgd, drone-n]
 
 targets:
   cpu: {runtime: onnxruntime, precision: fp32}

@@ -46,6 +46,11 @@ def test_yolo_dos_is_close_to_the_papers_size(make):
     assert size.gflops_deployed < 0.8 * size.gflops
 
 
+def test_drone_n_has_at_most_half_of_yolo_doss_parameters_in_either_form(make):
+    ours, theirs = (measure(make(name, 10), 640) for name in ("drone-n", "yolo-dos"))
+    assert 2 * ours.parameters <= theirs.parameters and 2 * ours.parameters_deployed <= theirs.parameters_deployed
+
+
 @pytest.mark.parametrize(("name", "paper"), [("faster-rcnn", 41.39e6), ("retinanet", 36.59e6)])
 def test_torchvisions_detectors_have_the_sizes_that_yolo_dos_reports(make, name, paper):
     assert count(make(name, 10)) == pytest.approx(paper, rel=0.005)

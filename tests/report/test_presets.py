@@ -35,7 +35,7 @@ def test_every_published_row_is_run_once_and_compared_as_the_paper_does(name):
     assert set(study.teachers) == {student.teacher for student in study.students.values()}
 
 
-@pytest.mark.parametrize("name", [*PAPERS, "custom"])
+@pytest.mark.parametrize("name", [*PAPERS, "custom", "visdrone-small"])
 def test_every_rows_model_builds(name, tmp_path):
     document = read_document(presets()[name])
     document["train"]["image_size"] = 64

@@ -1,5 +1,6 @@
 """The built-in models, and what is known of each without building it. Needs no torch."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from detlab.errors import InputError, nearest
@@ -10,7 +11,7 @@ BACKBONE_STRIDES = (4, 8, 16, 32)
 
 class Entry(NamedTuple):
     yaml: str | None = None
-    """Among Ultralytics' model files, for a model that one of them describes."""
+    """The file that describes the model, if one does. A relative path is among Ultralytics' model files."""
     scale: str = ""
     levels: tuple[int, ...] = (8, 16, 32)
     has_csp: bool = True
@@ -21,6 +22,8 @@ class Entry(NamedTuple):
 
 def _entries() -> dict[str, Entry]:
     entries = {DOS: Entry(), DOS_BASELINE: Entry()}
+    own = str(Path(__file__).with_name("drone-n.yaml"))
+    entries["drone-n"] = Entry(own, levels=BACKBONE_STRIDES, has_csp=False, width_step=16)
     for scale in "nsmlx":
         entries[f"yolo-ds-{scale}"] = Entry("v8/yolov8.yaml", scale)
         entries[f"yolov5{scale}"] = Entry("v5/yolov5.yaml", scale, has_csp=False)
