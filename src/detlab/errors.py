@@ -10,6 +10,12 @@ class InputError(ValueError):
     """The message names the file, line or key, and the cure. Running again unchanged cannot help."""
 
 
+def refuse_newer(found: int, known: int, what: object) -> None:
+    """`found` is a stored thing's format version, and `known` the latest that this detlab reads."""
+    if found > known:
+        raise InputError(f"{what} was written by a newer detlab (format {found}). Upgrade detlab.")
+
+
 def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the valid name closest to a wrong one."""
     names = sorted(known)

@@ -10,6 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+SEAL = "contents.sha256"
+DRAFT = ".draft-"
+"""Starts the name of whatever is being written."""
+
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as stream:
@@ -25,7 +29,8 @@ def path_digest(path: Path) -> str:
     """The hash of a file, or of the names and contents of a folder's files."""
     if not path.is_dir():
         return file_digest(path)
-    members = (member for member in path.rglob("*") if member.is_file() and "__pycache__" not in member.parts)
+    members = (member for member in path.rglob("*") if member.is_file() and member.name != SEAL)
+    members = (member for member in members if "__pycache__" not in member.parts)
     return value_digest({member.relative_to(path).as_posix(): file_digest(member) for member in members})
 
 
@@ -40,7 +45,7 @@ def remove(path: Path) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at; it takes the place of `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{uuid.uuid4().hex[:8]}-{path.name}")
+    draft = path.with_name(f"{DRAFT}{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield draft
         if draft.is_dir():
@@ -48,6 +53,25 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         remove(draft)
+
+
+def remove_drafts(folder: Path) -> None:
+    """What killed processes were writing. Nothing may be at work in the folder."""
+    for draft in folder.glob(f"{DRAFT}*"):
+        remove(draft)
+
+
+@contextmanager
+def sealing(folder: Path) -> Iterator[Path]:
+    """`replacing`, for a folder that is kept from run to run. `is_intact` can then tell if it has been damaged."""
+    with replacing(folder) as draft:
+        draft.mkdir()
+        yield draft
+        (draft / SEAL).write_text(path_digest(draft))
+
+
+def is_intact(folder: Path) -> bool:
+    return (folder / SEAL).is_file() and (folder / SEAL).read_bytes() == path_digest(folder).encode()
 
 
 def flush(path: Path) -> None:
@@ -71,3 +95,12 @@ def write_json(path: Path, value: Any) -> None:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
+
+
+def read_keyed(path: Path, key: str) -> Any:
+    """A JSON record whose `key` is this one; None if it has another, or is missing or damaged."""
+    try:
+        record = read_json(path)
+        return record if record["key"] == key else None
+    except (FileNotFoundError, ValueError):
+        return None

@@ -8,6 +8,7 @@ import pytest
 import detlab
 from detlab.cli.main import main
 from detlab.stages import benchmark, export
+from detlab.stages.export_results import results
 from detlab.study import devices
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not devices.gpus(), reason="this machine has no NVIDIA GPU")]
@@ -24,7 +25,7 @@ def measured(make_lab, target, **more):
     lab, study = make_lab({"gpu": {"device": "cuda"} | target}, **more)
     export.run(lab, study)
     benchmark.run(lab, study, "gpu")
-    return lab, benchmark.results(lab, study)[0]
+    return lab, results(lab, study)[0]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from detlab.deploy.proof import built_precision
 from detlab.errors import InputError
 from detlab.files import file_digest
 from detlab.stages import benchmark, export
+from detlab.stages.export_results import results
 from detlab.study import devices
 
 CPU = {"runtime": "onnxruntime"}
@@ -20,7 +21,7 @@ def repro(lab, study):
     export.run(lab, study)
     for name in study.targets:
         benchmark.run(lab, study, name)
-    return {row.target: row for row in benchmark.results(lab, study)}
+    return {row.target: row for row in results(lab, study)}
 
 
 def stamps(folder):
@@ -91,7 +92,7 @@ def test_a_measurement_is_not_shown_for_another_model(make_lab, monkeypatch):
         assert repro(lab, study)["board"].passed
     card = lab.models / "spot-0/model.json"
     card.write_text(card.read_text().replace('"image_size": 64', '"image_size": 96'))
-    assert benchmark.results(lab, study)[0].file is None
+    assert results(lab, study)[0].file is None
     assert repro(lab, study)["board"].status == "not measured"
 
 
@@ -100,7 +101,7 @@ def test_a_t4_target_waits_with_the_images_that_it_will_need(make_lab, world, mo
     lab, study = make_lab(
         {"t4": {"runtime": "tensorrt", "precision": "int8", "device": "Tesla T4", "calibration_images": 5}}
     )
-    assert benchmark.results(lab, study)[0].onnx is None
+    assert results(lab, study)[0].onnx is None
     row = repro(lab, study)["t4"]
     assert (row.status, row.device, row.file, row.p50_ms) == ("not measured", "Tesla T4", None, None)
     packed = lab.exports / "validation/images"
@@ -127,7 +128,7 @@ def test_an_export_that_loses_ap_fails_and_is_not_bundled(make_lab, monkeypatch,
     monkeypatch.chdir(lab.root)
     assert main(["bundle"]) == 2
     assert "--allow-failed" in capsys.readouterr().err
-    assert benchmark.results(*make_lab({"cpu": CPU | {"tolerance": 100}}))[0].passed
+    assert results(*make_lab({"cpu": CPU | {"tolerance": 100}}))[0].passed
 
 
 def test_a_file_left_in_fp32_fails_an_fp16_target(make_lab, monkeypatch):
@@ -152,7 +153,7 @@ def test_the_built_precision_is_that_of_the_layers(layers, built):
 def test_a_changed_file_is_never_timed_and_is_written_again(make_lab):
     lab, study = make_lab({"cpu": CPU})
     export.run(lab, study)
-    file = lab.root / benchmark.results(lab, study)[0].file
+    file = lab.root / results(lab, study)[0].file
     whole = file.read_bytes()
     file.write_bytes(whole[:-1])
     with pytest.raises(InputError, match="out of date"):
@@ -182,7 +183,7 @@ def test_a_bundle_holds_the_scored_file_and_how_to_feed_it(make_lab, world, monk
     out = lab.root / "bundle"
     assert main(["bundle"]) == 0
     manifest = json.loads((out / "deployment.json").read_bytes())
-    assert manifest["sha256"]["model.onnx"] == file_digest(lab.root / benchmark.results(lab, study)[0].file)
+    assert manifest["sha256"]["model.onnx"] == file_digest(lab.root / results(lab, study)[0].file)
     assert (manifest["input"]["shape"], manifest["output"]["shape"]) == ([1, 3, 64, 64], [1, 6, 64])
     assert (out / "labels.txt").read_text(encoding="utf-8").splitlines() == world.dataset.classes
     config = (out / "triton/spot/config.pbtxt").read_text()

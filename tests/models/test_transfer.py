@@ -94,10 +94,10 @@ def test_published_weights_are_downloaded_once_into_the_cache(make, lab, tmp_pat
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setattr(published, "RELEASE", f"http://127.0.0.1:{server.server_port}")
         published.locate("yolov8n", tmp_path)
-        with pytest.raises(InputError, match=r"yolov5nu\.pt cannot be downloaded.*cache/weights/yolov5nu\.pt"):
+        with pytest.raises(InputError, match=r"yolov5nu\.pt could not be downloaded.*cache/weights/yolov5nu\.pt"):
             published.locate("yolov5n.pt", tmp_path)
         server.shutdown()
-    assert [path.name for path in (tmp_path / "cache" / "weights").iterdir()] == ["yolov8n.pt"]
+    assert [path.name for path in (tmp_path / "cache" / "weights").glob("*.pt")] == ["yolov8n.pt"]
     detector = make("yolov8n")
     transfer(detector, "yolov8n.pt", CLASSES, tmp_path)
     assert same(detector.network, saved)

@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> dict[str, object]:
     from detlab.deploy.bundle import write_bundle
     from detlab.errors import InputError, nearest
-    from detlab.stages.benchmark import results
+    from detlab.stages.export_results import results
     from detlab.study.lab import Lab
     from detlab.study.reading import read_study
 

@@ -6,7 +6,9 @@ A command is a module in this package with a docstring (a summary, then an examp
 """
 
 import argparse
+import atexit
 import errno
+import gc
 import json
 import os
 import pkgutil
@@ -19,12 +21,23 @@ from pathlib import Path
 from detlab.errors import BAD_INPUT, InputError
 
 
+class _Version(argparse.Action):
+    """argparse's own would look the version up for every command."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
+        from importlib.metadata import version
+
+        print(f"detlab {version('detlab')}")
+        parser.exit()
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="detlab",
         description="A reproducible lab for small, fast object detectors.",
         epilog="Example: detlab init my-lab && cd my-lab && dvc repro",
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show detlab's version and exit")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for found in pkgutil.iter_modules([str(Path(__file__).parent)]):
         module = import_module(f"detlab.cli.{found.name}")
@@ -62,6 +75,7 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    atexit.register(gc.freeze)  # Python's last collection takes most of a second once torch is loaded.
     try:
         if args.json:
             with _stdout_to_stderr():

@@ -13,7 +13,7 @@ from detlab.data import limits
 from detlab.data.download import download
 from detlab.data.official import Archive
 from detlab.errors import InputError
-from detlab.files import remove, replacing
+from detlab.files import DRAFT, remove, replacing
 
 
 def install(archive: Archive, root: Path, home: Path) -> None:
@@ -36,7 +36,7 @@ def install(archive: Archive, root: Path, home: Path) -> None:
                 f"{path} has the checksum {found}, but {archive.checksum} was expected. If you trust this file, set "
                 f'data.download.archives: {{"{archive.name}": {{checksum: "{found}"}}}}'
             )
-        for leftover in root.glob(f".draft-*-{archive.folder}"):
+        for leftover in root.glob(f"{DRAFT}*-{archive.folder}"):
             remove(leftover)
         with replacing(root / archive.folder) as draft:
             unpack(path, draft)
@@ -58,7 +58,7 @@ def _download(archive: Archive, path: Path) -> str | None:
     for _ in range(2):
         if found and found == archive.checksum:
             break
-        download(archive.address, path)
+        download(archive.address, path, "set data.download.mirror to a URL or folder that has it")
         if (found := _checksum(archive, path)) is None:
             break
     return found

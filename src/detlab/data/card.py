@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel
 
-from detlab.errors import InputError
+from detlab.errors import refuse_newer
 from detlab.files import read_json, write_json
 
 FORMAT = 1
@@ -76,6 +76,5 @@ class DataCard(BaseModel):
     @classmethod
     def read(cls, folder: Path) -> Self:
         card = read_json(folder / "card.json")
-        if card["version"] > FORMAT:
-            raise InputError(f"{folder / 'card.json'} was written by a newer detlab. Upgrade detlab.")
+        refuse_newer(card["version"], FORMAT, folder / "card.json")
         return cls.model_validate(card)

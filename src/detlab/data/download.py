@@ -17,7 +17,8 @@ PAUSES_S = (1.0, 2.0, 4.0, 8.0, 16.0)
 _PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE)
 
 
-def download(url: str, path: Path) -> None:
+def download(url: str, path: Path, cure: str) -> None:
+    """`cure` says what else the user can do if it fails."""
     part = path.with_name(f"{path.name}.part")
     version = path.with_name(f"{path.name}.version")
     part.touch()
@@ -36,7 +37,7 @@ def download(url: str, path: Path) -> None:
                 raise InputError(
                     f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path} could not be downloaded "
                     f"({f'status {status}' if status else type(error).__name__}). Run again to go on from "
-                    f"{part.stat().st_size:,} bytes, or set data.download.mirror to a URL or folder that has it."
+                    f"{part.stat().st_size:,} bytes, or {cure}."
                 ) from None
             time.sleep(PAUSES_S[failures])
             failures += 1

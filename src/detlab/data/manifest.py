@@ -10,7 +10,7 @@ from typing import Self
 import msgspec
 
 from detlab.data.listing import list_files
-from detlab.errors import InputError
+from detlab.errors import refuse_newer
 from detlab.files import file_digest, replacing
 from detlab.study import machine
 
@@ -36,8 +36,7 @@ class Manifest(msgspec.Struct, kw_only=True):
             manifest = msgspec.json.decode((folder / "manifest.json").read_bytes(), type=cls)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
-        if manifest.version > FORMAT:
-            raise InputError(f"{folder / 'manifest.json'} was written by a newer detlab. Upgrade detlab.")
+        refuse_newer(manifest.version, FORMAT, folder / "manifest.json")
         return manifest
 
 

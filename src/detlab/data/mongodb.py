@@ -1,7 +1,6 @@
 """Finds, installs and runs the MongoDB server that FiftyOne needs. `python -m detlab.data.mongodb` installs one."""
 
 import asyncio
-import ctypes
 import os
 import re
 import shutil
@@ -17,6 +16,7 @@ from pathlib import Path
 
 from detlab.errors import InputError
 from detlab.study import machine
+from detlab.study.workers import end_with_parent
 
 OLDEST = 6
 LOOPBACK = "127.0.0.1"
@@ -26,7 +26,6 @@ _OTHER_WAYS = (
 )
 CURE = f"Run `python -m detlab.data.mongodb` to install one, or {_OTHER_WAYS}"
 _START_S = 180
-_PR_SET_PDEATHSIG = 1
 
 
 def _prefixes() -> tuple[Path, Path]:
@@ -78,7 +77,7 @@ def serving(folder: Path) -> Iterator[str]:
     if (mongod := find_mongod()) is None:
         raise InputError(f"FiftyOne needs MongoDB, and this machine has no working `mongod`. {CURE}")
     folder.mkdir(parents=True, exist_ok=True)
-    log, prctl = folder / "mongod.log", ctypes.CDLL(None).prctl
+    log = folder / "mongod.log"
     options = {
         "dbpath": folder,
         "bind_ip": LOOPBACK,
@@ -95,7 +94,7 @@ def serving(folder: Path) -> Iterator[str]:
             stderr=stream,
             # Ctrl-C must reach only this process, which may still have things to save.
             start_new_session=True,
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+            preexec_fn=lambda: end_with_parent(signal.SIGTERM),
         )
     try:
         deadline = time.monotonic() + _START_S

@@ -16,6 +16,11 @@ _SHOWN = {"train": (0.1, 0.5, 0.9, 1.0), "val": (0.5, 1.0)}
 _IGNORED = (170, 170, 170)
 
 
+def class_colour(label: float) -> list[float]:
+    """Steps of the golden ratio keep the hues of any number of classes apart."""
+    return [255 * part for part in colorsys.hsv_to_rgb(label * 0.618 % 1, 0.8, 1)]
+
+
 def draw_examples(dataset: Dataset, root: Path, folder: Path) -> list[Picture]:
     (folder / "examples").mkdir()
     pictures = []
@@ -35,7 +40,5 @@ def _drawn(split: Split, image: int, root: Path) -> bytes:
     boxes = split.boxes[rows] * canvas.shape[1] / split.sizes[image, 0]
     corners = np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]).clip(-1, max(FRAME)).round().astype(int).tolist()
     for corner, label, ignored in zip(corners, split.labels[rows], split.ignored[rows], strict=True):
-        # Steps of the golden ratio keep the hues of any number of classes apart.
-        colour = [255 * part for part in colorsys.hsv_to_rgb(label * 0.618 % 1, 0.9, 1)]
-        cv2.rectangle(canvas, corner[:2], corner[2:], _IGNORED if ignored else colour)
+        cv2.rectangle(canvas, corner[:2], corner[2:], _IGNORED if ignored else class_colour(label))
     return cv2.imencode(".jpg", canvas[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1].tobytes()

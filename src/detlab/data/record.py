@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from detlab.errors import InputError
+from detlab.errors import refuse_newer
 from detlab.files import replacing
 
 FORMAT = 1
@@ -103,8 +103,7 @@ class Dataset:
     def load(cls, path: Path) -> "Dataset":
         with np.load(path) as archive:
             header = json.loads(archive["header"].tobytes())
-            if header["version"] > FORMAT:
-                raise InputError(f"{path} was written by a newer detlab. Upgrade detlab.")
+            refuse_newer(header["version"], FORMAT, path)
             splits = {
                 name: Split(**lists, **{key: archive[f"{name}.{key}"] for key in _ARRAYS})
                 for name, lists in header["splits"].items()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from detlab.errors import InputError
+from detlab.errors import InputError, refuse_newer
 
 FORMAT = 1
 INPUT = "images"
@@ -46,8 +46,7 @@ class Description:
     def parse(cls, metadata: Mapping[str, Any], file: Path) -> "Description":
         if "detlab_format" not in metadata:
             raise InputError(f"{file} was not exported by detlab. Use a file from runs/exports or from a bundle.")
-        if int(metadata["detlab_format"]) > FORMAT:
-            raise InputError(f"{file} was exported by a newer detlab. Upgrade detlab.")
+        refuse_newer(int(metadata["detlab_format"]), FORMAT, file)
         names, class_ids, (height, width), max_batch, gives_boxes = (
             ast.literal_eval(metadata[key]) for key in ("names", "class_ids", "imgsz", "max_batch", "end2end")
         )

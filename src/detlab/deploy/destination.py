@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from detlab.errors import InputError
-from detlab.files import remove
+from detlab.files import DRAFT, remove
 
 
 @contextmanager
@@ -20,7 +20,7 @@ def own_files(out: Path, marker: str, names: Collection[str]) -> Iterator[Path]:
     if not (out / marker).is_file() and (taken := [name for name in names if (out / name).exists()]):
         raise InputError(f"{out / taken[0]} exists, and this command did not write it. Give another folder.")
     out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".draft-", dir=out) as scratch:
+    with tempfile.TemporaryDirectory(prefix=DRAFT, dir=out) as scratch:
         draft = Path(scratch)
         yield draft
         for name in names:

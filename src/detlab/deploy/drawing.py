@@ -1,14 +1,10 @@
 """Boxes on a picture."""
 
-import colorsys
-
 import cv2
 
 from detlab.data.images import Image
+from detlab.data.pictures import class_colour
 from detlab.models.nms import Boxes
-
-_GOLDEN = 0.618
-"""Steps of this share of the circle keep neighbouring classes' hues far apart, however many there are."""
 
 
 def draw(image: Image, boxes: Boxes, classes: list[str]) -> Image:
@@ -17,7 +13,7 @@ def draw(image: Image, boxes: Boxes, classes: list[str]) -> Image:
     line = max(1, round(max(image.shape) / 1000))
     for *corners, confidence, label in boxes[::-1].tolist():
         left, top, right, bottom = map(round, corners)
-        colour = [255 * part for part in colorsys.hsv_to_rgb(label * _GOLDEN % 1, 0.75, 1)]
+        colour = class_colour(label)
         cv2.rectangle(drawn, (left, top), (right, bottom), colour, line)
         text, scale = f"{classes[int(label)]} {confidence:.2f}", 0.35 * line
         (width, height), below = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, scale, 1)

@@ -1,9 +1,7 @@
 """Times a file on real images: the network alone, and the whole way from image to boxes."""
 
-import multiprocessing
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +19,7 @@ from detlab.deploy.sensors import GpuSensors, Sensors, wall_time
 from detlab.study import devices
 from detlab.study.evaluate import EvaluateSettings
 from detlab.study.targets import Timing
+from detlab.study.workers import fresh_processes
 
 IMAGES = 32
 GPU_PAUSE_MS = 200.0
@@ -31,7 +30,7 @@ def time_file(
     file: Path, options: Options, images: Sequence[Path], timing: Timing, settings: EvaluateSettings
 ) -> Timed:
     """With the device to itself, in a fresh process, where no earlier model's threads or memory remain."""
-    with devices.alone(options.device), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    with devices.alone(options.device), fresh_processes(1, options.threads) as process:
         return process.submit(_measure, file, options, spread(images, IMAGES), timing, settings).result()
 
 

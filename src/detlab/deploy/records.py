@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 from pydantic import BaseModel
 
 from detlab.deploy.result import Proof, Timed
-from detlab.files import read_json, write_json
+from detlab.files import read_keyed, write_json
 
 FORMAT = 1
 
@@ -23,14 +23,12 @@ class _Record(BaseModel):
     @classmethod
     def read(cls, folder: Path, key: str) -> Self | None:
         """None unless the folder holds a record with this key."""
-        stored = read_json(folder / cls.name) if (folder / cls.name).is_file() else None
-        return cls.model_validate(stored) if stored and (stored["format"], stored["key"]) == (FORMAT, key) else None
+        stored = read_keyed(folder / cls.name, key)
+        return cls.model_validate(stored) if stored and stored["format"] == FORMAT else None
 
 
 class Exported(_Record):
     name = "export.json"
-    digests: dict[str, str]
-    """The hash of each file in its folder."""
     frame: tuple[int, int]
     reference_AP: float | None
     """The stored model's, at this input size."""

@@ -9,9 +9,10 @@ import cv2
 import numpy as np
 
 from detlab.data.images import Image, read_image
+from detlab.data.listing import IMAGE_SUFFIXES
 from detlab.errors import InputError
 
-IMAGES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+IMAGES = frozenset(IMAGE_SUFFIXES)
 VIDEOS = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"})
 SUMMARY, PICTURES = "prediction.json", "pictures"
 """What a prediction writes. Its annotated pictures are not input for the next."""

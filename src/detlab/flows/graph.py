@@ -1,13 +1,8 @@
 """DVC's own graph, and its own verdict on whether a stage has to run."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-from detlab.errors import InputError
-from detlab.study.lab import Lab
 from detlab.study.schema import Study
-from detlab.tracking.credentials import redact
 
 
 def kind_of(stage: str) -> str:
@@ -45,17 +40,3 @@ class Graph:
         if stage.always_changed or stage.is_callback or stage.changed_stage():
             return True
         return any(entry.status() for entry in (*([] if stage.frozen else stage.deps), *stage.outs))
-
-
-@contextmanager
-def open_graph(lab: Lab, study: Study) -> Iterator[Graph]:
-    from dvc.exceptions import DvcException
-    from dvc.repo import Repo
-
-    try:
-        repo = Repo(str(lab.root))
-        graph = Graph(repo, study)
-    except DvcException as error:
-        raise InputError(redact(f"DVC cannot read this lab: {error}")) from None
-    with repo:
-        yield graph

@@ -31,8 +31,7 @@ class Parcel:
                 wanted.append(file)
         paths = (path for file in wanted for path in (lab.root / file, *(lab.root / file).rglob("*")))
         self._files = {path.relative_to(lab.root).as_posix(): path.read_bytes() for path in paths if path.is_file()}
-        head = subprocess.run(["git", "rev-parse", "--verify", "HEAD"], cwd=lab.root, capture_output=True, text=True)
-        self._commit = head.stdout
+        self._commit = lab.commit
 
     @contextmanager
     def unpacked(self, dvc_lock: bytes) -> Iterator[Lab]:
@@ -53,7 +52,7 @@ class Parcel:
                 # A stored model names the lab's commit, and needs none of its history.
                 subprocess.run(["git", "init", "--quiet"], cwd=root, check=True)
                 if self._commit:
-                    write_text(root / ".git/HEAD", self._commit)
+                    write_text(root / ".git/HEAD", f"{self._commit}\n")
                 with Config(str(root / ".dvc")).edit("local") as config:
                     config["core"] |= {
                         "no_scm": True,

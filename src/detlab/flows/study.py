@@ -11,11 +11,12 @@ from prefect.runtime import flow_run
 from prefect.states import Cancelled, Failed, State
 
 from detlab.errors import InputError
-from detlab.flows.graph import Graph, kind_of, open_graph
+from detlab.flows.graph import Graph, kind_of
 from detlab.flows.local import LocalStages
 from detlab.flows.servers import turn
 from detlab.flows.summary import post_summary
 from detlab.flows.tasks import cached, stage_task
+from detlab.stages.project import open_project
 from detlab.study import machine
 from detlab.study.lab import Lab
 from detlab.study.reading import read_study
@@ -35,7 +36,7 @@ def study_flow(root: str, jobs: int | None = None) -> State[Any] | None:
     try:
         with turn(lab.state / "run.lock"), ExitStack() as stack:
             study = read_study(lab.params)
-            graph = stack.enter_context(open_graph(lab, study))
+            graph = Graph(stack.enter_context(open_project(lab)), study)
             local, cluster = stack.enter_context(LocalStages(lab, study, jobs)), None
             if machine.RAY.get():
                 from detlab.flows.cluster import ClusterStages

@@ -36,5 +36,5 @@ def _links(lab: Lab, study: Study) -> str:
         return f"Nothing of this study could be found in [MLflow]({address})."
     return (
         f"In MLflow: [the study's runs]({address}/#/experiments/{experiment}/runs) and "
-        f"[the model under review]({address}/#/models/{study.registry.name or study.name})."
+        f"[the model under review]({address}/#/models/{study.registered_name})."
     )

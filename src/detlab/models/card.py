@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from detlab.errors import InputError
+from detlab.errors import InputError, refuse_newer
 from detlab.files import read_json, write_json
 from detlab.study.model import ModelSettings
 
@@ -55,8 +55,9 @@ class ModelCard(BaseModel):
     def read(cls, folder: Path) -> "ModelCard":
         try:
             stored = read_json(folder / CARD)
-            if stored["format"] <= FORMAT:
-                return cls.model_validate(stored)
+            refuse_newer(stored["format"], FORMAT, folder)
+            return cls.model_validate(stored)
+        except InputError:
+            raise
         except (OSError, ValueError, KeyError, TypeError, ValidationError) as error:
             raise InputError(f"{folder} is not a stored model: {CARD}: {error}") from None
-        raise InputError(f"{folder} was stored by a newer detlab (format {stored['format']}). Upgrade detlab.")

@@ -1,14 +1,11 @@
 """Finds starting weights: a user's file or folder, or Ultralytics' published weights by name. Needs no torch."""
 
 import re
-import shutil
-import sys
-from http.client import HTTPException
 from pathlib import Path
-from urllib.request import urlopen
+
+from filelock import FileLock
 
 from detlab.errors import InputError, nearest
-from detlab.files import replacing
 from detlab.models.catalogue import BUILT_IN
 from detlab.study.machine import cache_folder
 
@@ -30,16 +27,9 @@ def locate(weights: str, root: Path | None) -> Path:
             f"{nearest(weights, PUBLISHED)}"
         )
     if not (path := cache_folder() / "weights" / file).exists():
-        _download(f"{RELEASE}/{file}", path)
+        from detlab.data.download import download
+
+        with FileLock(path.with_suffix(".lock")):
+            if not path.exists():
+                download(f"{RELEASE}/{file}", path, f"fetch it elsewhere to {path}")
     return path
-
-
-def _download(url: str, path: Path) -> None:
-    print(f"Downloading {url}", file=sys.stderr)
-    try:
-        with replacing(path) as draft, urlopen(url, timeout=30) as response, draft.open("wb") as file:
-            shutil.copyfileobj(response, file)
-            if response.length:
-                raise HTTPException(f"the last {response.length} bytes never came")
-    except (OSError, HTTPException) as error:
-        raise InputError(f"weights: {url} cannot be downloaded ({error}). Fetch it elsewhere to {path}.") from None

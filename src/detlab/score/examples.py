@@ -47,7 +47,6 @@ def store(folder: Path, key: str, split: Split, images: Path) -> None:
 
     from detlab.data.images import fit, read_image
 
-    folder.mkdir()
     examples = []
     for place, image in enumerate(choose(split)):
         Image.fromarray(fit(read_image(images / split.files[image]), FRAME)).save(folder / f"{place}.jpg", quality=90)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from detlab.files import remove, replacing
+from detlab.files import remove, remove_drafts, replacing
 from detlab.stages import inputs
 from detlab.study.lab import Lab
 from detlab.study.reading import read_study
@@ -20,6 +20,9 @@ def checked_study(lab: Lab) -> Study:
 
 def run(lab: Lab) -> None:
     study = checked_study(lab)
+    # DVC starts this stage only while no other is at work.
+    for folder in (lab.curated.parent, lab.fetched, lab.inputs.parent, lab.teachers, lab.models, lab.reports):
+        remove_drafts(folder)
     with replacing(lab.inputs) as draft:
         for name, text in inputs.render(lab, study).items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
@@ -33,9 +36,6 @@ def run(lab: Lab) -> None:
 
 def _move_aside(lab: Lab, path: Path) -> None:
     """Later stages depend on whole folders, which must hold only what the study asks for."""
-    if path.name.startswith(".draft-"):
-        remove(path)
-        return
     aside = lab.state / "orphans" / path.relative_to(lab.root)
     aside.parent.mkdir(parents=True, exist_ok=True)
     remove(aside)

@@ -11,6 +11,7 @@ from detlab.data import mongodb
 from detlab.errors import InputError
 from detlab.files import read_json
 from detlab.stages.benchmark import obstacle
+from detlab.stages.project import open_project
 from detlab.study import devices, machine
 from detlab.study.lab import Lab
 from detlab.study.targets import Target
@@ -65,15 +66,20 @@ def _space(name: str, folder: Path, cure: str) -> Finding:
     return Finding(name, free >= LEAST_FREE, f"{free / 2**30:.1f} GiB free in {folder}" + cure * (free < LEAST_FREE))
 
 
-def _lock(lab: Lab) -> Finding:
+def _locks(lab: Lab) -> Iterator[Finding]:
+    """DVC rewrites both files in place, so a kill or a full disk can cut them short."""
     path = lab.root / ".dvc/tmp/rwlock"
     try:
-        read_json(path)
-    except FileNotFoundError:
-        pass
+        if path.exists():
+            read_json(path)
+        yield Finding("DVC's lock", True, "readable")
     except ValueError:
-        return Finding("DVC's lock", False, f"a killed DVC left {path} cut short. Delete it; it holds no work.")
-    return Finding("DVC's lock", True, "readable")
+        yield Finding("DVC's lock", False, f"a killed DVC left {path} cut short. Delete it; it holds no work.")
+    try:
+        with open_project(lab):
+            yield Finding("The pipeline", True, "readable")
+    except InputError as error:
+        yield Finding("The pipeline", False, str(error))
 
 
 def examine() -> Iterator[Finding]:
@@ -91,4 +97,4 @@ def examine() -> Iterator[Finding]:
     except InputError:
         return
     yield _space("Disk for the lab", lab.root, ". Free some; `dvc gc --workspace` drops results of earlier studies.")
-    yield _lock(lab)
+    yield from _locks(lab)

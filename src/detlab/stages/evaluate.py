@@ -3,20 +3,30 @@
 import shutil
 import sys
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from detlab.files import read_json, remove, replacing, value_digest
+from detlab.files import is_intact, read_keyed, remove, replacing, sealing, value_digest
 from detlab.models.card import CARD, WEIGHTS
-from detlab.stages.export import DETECTION_CODE
 from detlab.stages.inputs import code_digest, content_digest
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study
+from detlab.study.workers import side_by_side
 
 if TYPE_CHECKING:
     from detlab.data.record import Dataset
+    from detlab.score.result import RunResult
 
+DETECTION_CODE = (
+    "models",
+    "data/ahead.py",
+    "data/images.py",
+    "data/record.py",
+    *(f"deploy/{name}.py" for name in ("description", "evaluation", "pipeline", "slicing")),
+    *(f"deploy/runtimes/{name}.py" for name in ("__init__", "base", "torch")),
+)
+"""What `detect_split` runs."""
 CODE = (*DETECTION_CODE, "score", "stages/examining.py")
 FOLDER_OF_EXAMPLES = "examples"
 
@@ -49,7 +59,7 @@ class Scorer:
 
     def _find(self, name: str, index: str, key: str) -> Path | None:
         for folder in (self.lab.scores / name, self.early / name):
-            if (folder / index).is_file() and read_json(folder / index)["key"] == key:
+            if read_keyed(folder / index, key):
                 return folder
         return None
 
@@ -72,24 +82,29 @@ class Scorer:
 
         images = self.lab.images(self.study.data)
         if not self.examples():
-            with replacing(home / FOLDER_OF_EXAMPLES) as draft:
+            with sealing(home / FOLDER_OF_EXAMPLES) as draft:
                 examples.store(draft, self._examples_key, self._dataset.splits["val"], images)
         waiting = [job for job in jobs if not self.scores(job)]
-        if not waiting:
-            return
-        from detlab.stages.examining import examine
-
-        for job in tqdm(waiting, desc="Scoring", unit="model", disable=None):
-            with replacing(home / job.label) as draft:
-                result = examine(
-                    job, self.lab.model(job), self._dataset, images, self.study.evaluate, self.key(job), draft
-                )
+        results = side_by_side(partial(self._score_one, home), waiting)
+        for result, job in zip(
+            tqdm(results, "Scoring", len(waiting), unit="model", disable=None), waiting, strict=True
+        ):
             figures = "no objects to find" if result.AP is None else f"AP {result.AP:.2f}, AP50 {result.AP50:.2f}"
             tqdm.write(f"{job.label}: {figures} ({result.protocol} protocol)", file=sys.stderr)
+
+    def _score_one(self, home: Path, job: Job) -> "RunResult":
+        from detlab.stages.examining import examine
+
+        model, images = self.lab.model(job), self.lab.images(self.study.data)
+        with sealing(home / job.label) as draft:
+            return examine(job, model, self._dataset, images, self.study.evaluate, self.key(job), draft)
 
 
 def run(lab: Lab, study: Study) -> None:
     scorer = Scorer(lab, study)
+    for path in (*lab.scores.glob("*"), *scorer.early.glob("*")):
+        if not is_intact(path):
+            remove(path)
     scorer.score(study.jobs, lab.scores)
     found = {FOLDER_OF_EXAMPLES: scorer.examples()} | {job.label: scorer.scores(job) for job in study.jobs}
     for name, folder in found.items():

@@ -69,7 +69,6 @@ def _under_every_protocol(dataset: Dataset, split: Split, found: Detections) -> 
 def examine(
     job: Job, model: Path, dataset: Dataset, images: Path, settings: EvaluateSettings, key: str, folder: Path
 ) -> RunResult:
-    folder.mkdir()
     val, test = dataset.splits["val"], dataset.splits.get("test") if job.name in settings.test else None
     found = detect_split(model, val, images, settings)
     np.savez(folder / DETECTIONS, **vars(found))

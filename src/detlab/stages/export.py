@@ -8,24 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from detlab.deploy.forms import Form
 from detlab.deploy.records import Exported
-from detlab.files import file_digest, read_json, remove, replacing, value_digest, write_json
+from detlab.files import is_intact, read_keyed, remove, sealing, value_digest, write_json
 from detlab.models.card import CARD, WEIGHTS, ModelCard
+from detlab.stages.evaluate import DETECTION_CODE, Scorer
 from detlab.stages.inputs import code_digest, content_digest
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study
+from detlab.study.workers import side_by_side
 
 if TYPE_CHECKING:
     from detlab.data.record import Dataset
 
-DETECTION_CODE = (
-    "models",
-    "data/ahead.py",
-    "data/images.py",
-    "data/record.py",
-    *(f"deploy/{name}.py" for name in ("description", "evaluation", "pipeline", "slicing")),
-    *(f"deploy/runtimes/{name}.py" for name in ("__init__", "base", "torch")),
-)
-"""What `detect_split` runs."""
 CODE = (
     *DETECTION_CODE,
     "score",
@@ -81,10 +74,6 @@ def exported(lab: Lab, study: Study, job: Job, form: Form) -> Exported | None:
     return Exported.read(folder_of(lab, job, form), _key(lab, study, job, form))
 
 
-def digests(folder: Path) -> dict[str, str]:
-    return {file.name: file_digest(file) for file in sorted(folder.glob("model.*"))}
-
-
 class _Work:
     def __init__(self, lab: Lab, study: Study) -> None:
         self.lab, self.study, self.images = lab, study, lab.images(study.data)
@@ -98,18 +87,27 @@ class _Work:
     def pack(self) -> None:
         folder, settings = self.lab.exports / VALIDATION, _packing(self.study)
         key = value_digest([_data_key(self.lab), settings])
-        if not (folder / _PACKED).is_file() or read_json(folder / _PACKED)["key"] != key:
+        if not (read_keyed(folder / _PACKED, key) and is_intact(folder)):
             from detlab.deploy.packing import pack
 
-            with replacing(folder) as draft:
+            with sealing(folder) as draft:
                 pack(self.dataset, self.images, folder=draft, **settings)
                 write_json(draft / _PACKED, {"key": key})
 
-    def export(self, job: Job, missing: list[Form]) -> None:
+    def missing(self, job: Job) -> list[Form]:
+        lab, study = self.lab, self.study
+        return [
+            form
+            for form in forms(study)
+            if not (exported(lab, study, job, form) and is_intact(folder_of(lab, job, form)))
+        ]
+
+    def export(self, job: Job) -> None:
         from detlab.deploy.evaluation import validate
         from detlab.deploy.exporting import Exporter, Written
         from detlab.deploy.runtimes import open_runner
         from detlab.deploy.runtimes.base import Options
+        from detlab.score.result import RunResult
         from detlab.study.devices import torch_device
 
         model, settings = self.lab.model(job), self.study.evaluate
@@ -119,17 +117,18 @@ class _Work:
 
         @cache
         def reference(frame: tuple[int, int]) -> float | None:
+            if frame == (side, side) and (scores := Scorer(self.lab, self.study).scores(job)):
+                return RunResult.read(scores).AP
             runner = open_runner(model, Options(torch_device(), many=True, frame=frame, trust=True))
             return validate(runner, self.dataset, self.images, settings)["AP"]
 
-        for form in missing:
+        for form in self.missing(job):
             print(f"Exporting {job.label} as {form.name}", file=sys.stderr)
             frame = form.frame or (side, side)
-            with replacing(folder_of(self.lab, job, form)) as draft:
+            with sealing(folder_of(self.lab, job, form)) as draft:
                 written = Written(model) if form.kind == "stored" else exporter.write(form, draft)
                 Exported(
                     key=_key(self.lab, self.study, job, form),
-                    digests=digests(draft),
                     frame=frame,
                     reference_AP=reference(frame),
                     problems=written.problems,
@@ -139,15 +138,9 @@ class _Work:
 
 
 def run(lab: Lab, study: Study) -> None:
-    def intact(job: Job, form: Form) -> bool:
-        record = exported(lab, study, job, form)
-        return record is not None and record.digests == digests(folder_of(lab, job, form))
-
     work = _Work(lab, study)
     work.pack()
-    for job in study.exported_jobs:
-        if missing := [form for form in forms(study) if not intact(job, form)]:
-            work.export(job, missing)
+    list(side_by_side(work.export, list(filter(work.missing, study.exported_jobs))))
     wanted = {folder_of(lab, job, form) for job in study.exported_jobs for form in forms(study)}
     for folder in set(lab.exports.iterdir()) - {lab.exports / VALIDATION}:
         kept = {path for path in wanted if path.parent == folder}

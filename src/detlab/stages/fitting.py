@@ -1,6 +1,5 @@
 """Trains one job of a lab, and stores its model."""
 
-import subprocess
 from importlib.metadata import version
 from pathlib import Path
 
@@ -65,7 +64,6 @@ def fit(lab: Lab, study: Study, job: Job) -> None:
 
 
 def _origin(lab: Lab, study: Study, job: Job) -> Origin:
-    commit = subprocess.run(["git", "rev-parse", "--verify", "HEAD"], cwd=lab.home, capture_output=True, text=True)
     libraries = ("detlab", "torch", "torchvision", "timm", "ultralytics-opencv-headless")
     return Origin(
         run=job.name,
@@ -75,7 +73,7 @@ def _origin(lab: Lab, study: Study, job: Job) -> Origin:
         code=inputs.describe(lab, study, "train", job.name)["code"],
         settings=job.run.model_dump(mode="json"),
         teacher=job.teacher,
-        commit=commit.stdout.strip() or None,
+        commit=lab.commit,
         versions={name: version(name) for name in libraries},
     )
 

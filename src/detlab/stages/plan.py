@@ -7,6 +7,7 @@ from typing import Any
 
 from detlab.files import json_text
 from detlab.stages import inputs, training
+from detlab.stages.project import open_project
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
 
@@ -22,9 +23,8 @@ class Step:
 def plan(lab: Lab, study: Study) -> list[Step]:
     """Every stage, in an order in which they can run."""
     import networkx
-    from dvc.repo import Repo
 
-    with Repo(str(lab.root)) as repo:
+    with open_project(lab) as repo:
         graph = repo.index.graph.reverse()
         position = {stage: index for index, stage in enumerate(repo.index.stages)}
         planner = _Planner(lab, study)

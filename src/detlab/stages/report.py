@@ -8,7 +8,7 @@ from detlab.deploy.result import ExportResult
 from detlab.errors import InputError
 from detlab.files import read_json
 from detlab.models.card import CARD, ModelCard
-from detlab.stages import benchmark, curate, fetch, training
+from detlab.stages import curate, export_results, fetch, training
 from detlab.stages.evaluate import Scorer
 from detlab.stages.inputs import content_digest
 from detlab.study import devices
@@ -25,7 +25,7 @@ CODE = (
     "data/card.py",
     "data/record.py",
     *(f"deploy/{name}.py" for name in ("forms", "records", "result")),
-    *(f"stages/{name}.py" for name in ("benchmark", "evaluate", "export")),
+    *(f"stages/{name}.py" for name in ("entries", "evaluate", "export", "export_results")),
     "study/tables.py",
 )
 
@@ -61,7 +61,7 @@ def gather(lab: Lab, study: Study, data_is_current: bool = True) -> "Evidence":
     asked = {"run", "seed", "target", "runtime", "precision", "device"}
     exports = [
         ExportResult(**row.model_dump(include=asked)) if (row.run, row.seed) in stale else row
-        for row in benchmark.results(lab, study)
+        for row in export_results.results(lab, study)
     ]
     if not lab.record.is_file():
         return Evidence(study, None, scored, missing, exports, None)

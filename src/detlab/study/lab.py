@@ -1,6 +1,7 @@
 """Where everything lies in a lab."""
 
 import os
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +31,13 @@ class Lab:
         """The lab that people work in. It differs from `root` in the temporary copies of `dvc exp run`."""
         home = Path(os.environ.get("DVC_ROOT", self.root))
         return home if self.root.is_relative_to(home) else self.root
+
+    def git(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(["git", *arguments], cwd=self.home, capture_output=True, text=True)
+
+    @property
+    def commit(self) -> str | None:
+        return self.git("rev-parse", "--verify", "HEAD").stdout.strip() or None
 
     @property
     def params(self) -> Path:

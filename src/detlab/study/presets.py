@@ -2,7 +2,6 @@
 
 import io
 import shutil
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -44,10 +43,6 @@ def compose(name: str, data: Path | None = None, assignments: Sequence[str] = ()
     return text.getvalue()
 
 
-def _git(lab: Lab, *arguments: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(["git", *arguments], cwd=lab.root, capture_output=True, text=True)
-
-
 def _write_study(lab: Lab, text: str) -> None:
     write_text(lab.params, text)
     write_text(lab.state / "preset.sha256", file_digest(lab.params))
@@ -65,12 +60,12 @@ def create_lab(folder: Path, study: str) -> Lab:
     write_text(lab.root / ".dvc/config", DVC_CONFIG)
     write_text(lab.root / ".dvc/.gitignore", "/config.local\n/tmp\n/cache\n")
     for command in (["init", "--quiet"], ["add", "."]):
-        if (done := _git(lab, *command)).returncode:
+        if (done := lab.git(*command)).returncode:
             raise InputError(f"`git {command[0]}` failed in {lab.root}: {done.stderr.strip()}")
     # DVC's experiments need a first commit, also where git has not been told who the user is.
-    anonymous = _git(lab, "var", "GIT_COMMITTER_IDENT").returncode
+    anonymous = lab.git("var", "GIT_COMMITTER_IDENT").returncode
     identity = ["-c", "user.name=detlab", "-c", "user.email="] if anonymous else []
-    if (done := _git(lab, *identity, "commit", "--quiet", "--message", "Start the lab")).returncode:
+    if (done := lab.git(*identity, "commit", "--quiet", "--message", "Start the lab")).returncode:
         print(f"The lab's files are staged but not committed: {done.stderr.strip()}")
     return lab
 
@@ -78,8 +73,8 @@ def create_lab(folder: Path, study: str) -> Lab:
 def switch_study(lab: Lab, study: str) -> None:
     note = lab.state / "preset.sha256"
     untouched = note.is_file() and note.read_text() == file_digest(lab.params)
-    committed = _git(lab, "rev-parse", "HEAD:./params.yaml").stdout
-    if not untouched and not (committed and committed == _git(lab, "hash-object", "params.yaml").stdout):
+    committed = lab.git("rev-parse", "HEAD:./params.yaml").stdout
+    if not untouched and not (committed and committed == lab.git("hash-object", "params.yaml").stdout):
         raise InputError(
             "params.yaml has edits that are not committed, and they would be lost. "
             "Keep them with `git commit params.yaml`, or drop them with `git restore params.yaml`."

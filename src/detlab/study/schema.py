@@ -126,6 +126,10 @@ class Study(Section):
                     yield f"{place}: there is no run '{name}'. {nearest(name, homes)}"
 
     @property
+    def registered_name(self) -> str:
+        return self.registry.name or self.name
+
+    @property
     def all_runs(self) -> dict[str, Run]:
         return {**self.teachers, **self.runs, **self.students}
 

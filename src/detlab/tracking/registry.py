@@ -141,21 +141,17 @@ class Registry:
         self.client.set_registered_model_tag(self.name, f"{PREFIX}{last + 1:05}", decision.model_dump_json())
 
 
-def registered_name(study: Study) -> str:
-    return study.registry.name or study.name
-
-
 @contextmanager
 def open_registry(lab: Lab, study: Study) -> Iterator[Registry]:
     """Held by one of the lab's processes at a time, so that a night's challenger cannot arrive amid a promotion."""
     with Store.of(lab).connect() as client, FileLock(lab.state / "registry.lock"):
-        yield Registry(client, registered_name(study))
+        yield Registry(client, study.registered_name)
 
 
 def download(reference: str) -> Path:
     """The stored model that `models:/NAME@ALIAS`, `NAME@ALIAS` or, in a lab, `@ALIAS` stands for."""
     name, _, alias = reference.removeprefix("models:/").rpartition("@")
-    name = name or registered_name(read_study(Lab.find().params))
+    name = name or read_study(Lab.find().params).registered_name
     with Store.of().connect() as client:
         registry = Registry(client, name)
         if version := registry.at(alias):

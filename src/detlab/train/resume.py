@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from filelock import FileLock, Timeout
 
-from detlab.errors import InputError
-from detlab.files import flush, remove, replacing
+from detlab.errors import InputError, refuse_newer
+from detlab.files import flush, remove_drafts, replacing
 
 FORMAT = 1
 STATE = "state.pt"
@@ -28,8 +28,7 @@ def claim(folder: Path) -> Iterator[None]:
     except Timeout:
         raise InputError(f"Another process is training this run, in {folder}. Let it finish, or stop it.") from None
     with lock:
-        for draft in folder.glob(".draft-*"):
-            remove(draft)
+        remove_drafts(folder)
         yield
 
 
@@ -49,6 +48,5 @@ def load_state(folder: Path) -> dict[str, Any] | None:
         state = torch.load(path, "cpu", weights_only=True)
     except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
         raise InputError(f"{path} is damaged. Restore it, or delete it to train this run from the start.") from None
-    if state["format"] > FORMAT:
-        raise InputError(f"{path} was written by a newer detlab. Upgrade detlab.")
+    refuse_newer(state["format"], FORMAT, path)
     return state

@@ -1,0 +1,47 @@
+"""Child processes that share this machine's cores, and never outlive the process that started them."""
+
+import atexit
+import ctypes
+import gc
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import TypeVar
+
+from detlab.study import devices, machine
+
+T = TypeVar("T")
+U = TypeVar("U")
+MOST_WORKERS = 4
+"""Each holds PyTorch and a model."""
+_PR_SET_PDEATHSIG = 1
+_LIBC = ctypes.CDLL(None)
+
+
+def end_with_parent(by: signal.Signals) -> None:
+    _LIBC.prctl(_PR_SET_PDEATHSIG, by)
+
+
+def _begin(threads: int) -> None:
+    end_with_parent(signal.SIGKILL)
+    if (parent := multiprocessing.parent_process()) and not parent.is_alive():
+        os._exit(1)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback.
+    atexit.register(gc.freeze)
+    os.environ[machine.THREADS.name] = str(threads)
+
+
+def fresh_processes(count: int, threads: int) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _begin, (threads,))
+
+
+def side_by_side(work: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+    """`map`, for work that spends much of its time on one core. A GPU's memory is left to one process."""
+    count = min(len(items), machine.threads(), MOST_WORKERS)
+    if count < 2 or devices.torch_device() != "cpu":
+        yield from map(work, items)
+        return
+    with fresh_processes(count, machine.threads() // count) as processes:
+        yield from processes.map(work, items)
