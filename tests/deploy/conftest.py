@@ -12,7 +12,7 @@ from torch.nn import functional
 from detlab.data.record import Dataset, Split
 from detlab.deploy.exporting import Exporter
 from detlab.deploy.forms import Form
-from detlab.files import write_json
+from detlab.files import file_digest, write_json
 from detlab.models import stored
 from detlab.models.card import ModelCard
 from detlab.models.registry import build
@@ -88,7 +88,7 @@ def write_split(folder, name, count, random):
     rows = np.concatenate(scenes)
     return Split(
         files=files,
-        digests=[""] * count,
+        digests=[file_digest(folder / file) for file in files],
         ids=list(range(100, 100 + count)),
         sizes=np.full((count, 2), 64),
         starts=np.arange(count + 1) * 2,

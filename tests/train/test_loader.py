@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 
+from detlab.data.cache import ImageCache
 from detlab.data.images import GREY
 from detlab.errors import InputError
-from detlab.train.cache import ImageCache
 from detlab.train.colour import recolour
 from detlab.train.mosaic import Labels, blank_ignored
 
@@ -91,7 +91,7 @@ def test_a_seed_fixes_the_samples_whatever_the_model_or_micro_batch(make_trainer
 
 def test_a_truncated_cache_entry_is_decoded_again(scenes):
     dataset, folder = scenes
-    cache = ImageCache(dataset.splits["train"], folder, 96)
+    cache = ImageCache(dataset.splits["train"], folder, (96, 96))
     whole = cache[0]
     (entry,) = (path for path in cache.folder.rglob("*") if path.name == cache.split.digests[0])
     entry.write_bytes(entry.read_bytes()[:1000])
@@ -103,4 +103,4 @@ def test_an_image_edited_since_curation_is_refused(tmp_path, scenes):
     (tmp_path / split.files[0]).parent.mkdir(parents=True)
     (tmp_path / split.files[0]).write_bytes((scenes[1] / split.files[1]).read_bytes())
     with pytest.raises(InputError, match="has changed since it was curated"):
-        ImageCache(split, tmp_path, 160)[0]
+        ImageCache(split, tmp_path, (160, 160))[0]

@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
 from tqdm import tqdm
 
-from detlab.data.images import read_image
+from detlab.data.cache import ImageCache
+from detlab.data.images import Image, read_image
 from detlab.data.record import Dataset, Detections, Split
 from detlab.deploy.pipeline import Pipeline
 from detlab.deploy.runtimes import open_runner
@@ -21,9 +23,19 @@ def detect_split(model_folder: Path, split: Split, images: Path, settings: Evalu
 
 
 def detect_with(runner: Runner, split: Split, images: Path, settings: EvaluateSettings) -> Detections:
-    found = Pipeline(runner, settings, multi_label=True).stream([images / file for file in split.files], read_image)
+    """Every model and export is scored on the same images, so they come from the cache unless they are to be sliced."""
+    fitted = ImageCache(split, images, runner.description.frame)
+
+    def read(index: int) -> Image:
+        return read_image(images / split.files[index]) if settings.slice else fitted[index]
+
+    found = Pipeline(runner, settings, multi_label=True).stream(range(len(split)), read)
     shown = tqdm(found, "Detecting", len(split), leave=False, unit="image", disable=None)
-    return Detections.gather([boxes for _, _, boxes in shown])
+    rows = []
+    for index, image, boxes in shown:
+        boxes[:, :4] *= np.tile(split.sizes[index] / image.shape[1::-1], 2)
+        rows.append(boxes)
+    return Detections.gather(rows)
 
 
 def validate(runner: Runner, dataset: Dataset, images: Path, settings: EvaluateSettings) -> dict[str, float | None]:

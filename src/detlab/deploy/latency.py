@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from tqdm import tqdm
 
+from detlab.data.ahead import map_ahead
 from detlab.data.images import fit, pad, read_image
 from detlab.deploy.pipeline import Pipeline
 from detlab.deploy.probes import spread
@@ -41,7 +42,7 @@ def summarise(milliseconds: Sequence[float], batch: int) -> Latency:
 
 def _measure(file: Path, options: Options, files: list[Path], timing: Timing, settings: EvaluateSettings) -> Timed:
     cv2.setNumThreads(options.threads)
-    images = [read_image(path) for path in files]
+    images = list(map_ahead(read_image, files, options.threads, len(files)))
     on_cpu = options.device == "cpu"
     pause = (0 if on_cpu else GPU_PAUSE_MS) if timing.pause_ms is None else timing.pause_ms
     sensors = Sensors() if on_cpu else GpuSensors(options.device)

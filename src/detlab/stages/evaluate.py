@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 DETECTION_CODE = (
     "models",
     "data/ahead.py",
+    "data/cache.py",
     "data/images.py",
     "data/record.py",
     *(f"deploy/{name}.py" for name in ("description", "evaluation", "pipeline", "slicing")),

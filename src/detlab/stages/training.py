@@ -20,6 +20,7 @@ CODE = (
     "models",
     "train",
     "data/ahead.py",
+    "data/cache.py",
     "data/record.py",
     "data/images.py",
     "study/model.py",

@@ -14,10 +14,10 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from detlab.data.ahead import map_ahead
+from detlab.data.cache import ImageCache
 from detlab.errors import InputError
 from detlab.study.train import TrainSettings
 from detlab.train.assigner import Grid, Pairs, list_pairs
-from detlab.train.cache import ImageCache
 from detlab.train.hardware import Hardware
 from detlab.train.mosaic import Composer, Labels, blank_ignored
 

@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from detlab.data.cache import ImageCache
 from detlab.data.images import GREY, Image
 from detlab.study.train import TrainSettings
-from detlab.train.cache import ImageCache
 
 Floats = NDArray[np.float64]
 SMALLEST_SIDE, SMALLEST_VISIBLE_SHARE, LONGEST_ASPECT = 2, 0.1, 100

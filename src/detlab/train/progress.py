@@ -1,17 +1,18 @@
 """What a person sees of a training: whole lines that read the same in a terminal and a log, and the first batch."""
 
+import math
 import time
 from datetime import timedelta
 from pathlib import Path
 
 import torch
+from PIL import Image, ImageDraw
 from torch import Tensor
-from torchvision.transforms.functional import to_pil_image
-from torchvision.utils import draw_bounding_boxes, make_grid
 
 from detlab.files import replacing
 from detlab.train.loader import Batch
 
+_GAP = 2
 QUIET_SECONDS = 30
 """The longest gap between lines. Each line reads the losses from the device, which makes the host wait for it."""
 
@@ -37,10 +38,14 @@ class Progress:
 
 
 def draw_batch(path: Path, images: Tensor, batch: Batch) -> None:
-    pictures = (images[:16] * 255).round().to("cpu", torch.uint8)
-    drawn = [
-        draw_bounding_boxes(picture, boxes, colors="yellow") if len(boxes) else picture
-        for picture, boxes in zip(pictures, batch.boxes.cpu().split(batch.counts), strict=False)
-    ]
+    """The first sixteen samples, in rows of four."""
+    pictures = (images[:16].permute(0, 2, 3, 1) * 255).round().to("cpu", torch.uint8).numpy()
+    side, columns = pictures.shape[1] + _GAP, min(len(pictures), 4)
+    sheet = Image.new("RGB", (side * columns, side * math.ceil(len(pictures) / columns)))
+    for place, (pixels, boxes) in enumerate(zip(pictures, batch.boxes.split(batch.counts), strict=False)):
+        pen = ImageDraw.Draw(picture := Image.fromarray(pixels))
+        for box in boxes.tolist():
+            pen.rectangle(box, outline="yellow")
+        sheet.paste(picture, (place % columns * side, place // columns * side))
     with replacing(path) as draft:
-        to_pil_image(make_grid(drawn, nrow=4)).save(draft, quality=85)
+        sheet.save(draft, quality=85)

@@ -14,12 +14,12 @@ import torch.distributed as distributed
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from detlab.data.cache import ImageCache
 from detlab.data.record import Dataset
 from detlab.errors import InputError
 from detlab.models.detector import Detector
 from detlab.study.schema import Job, Student
 from detlab.train import resume
-from detlab.train.cache import ImageCache
 from detlab.train.distillation import Distiller
 from detlab.train.hardware import prepare
 from detlab.train.loader import Batch, Loader
@@ -39,9 +39,8 @@ class Trainer:
             assert teacher is not None
             distiller = Distiller(teacher, detector.shapes, job.run.distill)
         self.objective = Objective(detector, distiller, job.run, self.hardware).train()
-        self.images = {
-            name: ImageCache(dataset.splits[name], images, self.settings.image_size) for name in ("train", "val")
-        }
+        frame = (self.settings.image_size, self.settings.image_size)
+        self.images = {name: ImageCache(dataset.splits[name], images, frame) for name in ("train", "val")}
         self.loader = Loader(self.images["train"], self.settings, job.seed, self.objective.grid, self.hardware)
         self.parallel = None
         if self.hardware.processes > 1:

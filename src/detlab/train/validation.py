@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from detlab.data.cache import ImageCache
 from detlab.data.images import pad, restore
 from detlab.data.record import Dataset, Detections
 from detlab.models.detector import Detector
@@ -10,7 +11,6 @@ from detlab.models.folding import fold
 from detlab.models.nms import select
 from detlab.score.protocols import default_protocol, score
 from detlab.study.evaluate import EvaluateSettings
-from detlab.train.cache import ImageCache
 from detlab.train.hardware import Hardware
 
 

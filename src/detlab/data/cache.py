@@ -19,11 +19,10 @@ RESERVE = 10 * 2**30
 class ImageCache:
     """Raw pixels under the hash of their file. The system's page cache keeps in memory as many as fit."""
 
-    def __init__(self, split: Split, root: Path, image_size: int) -> None:
-        self.split, self.root = split, root
-        self.frame = (image_size, image_size)
+    def __init__(self, split: Split, root: Path, frame: tuple[int, int]) -> None:
+        self.split, self.root, self.frame = split, root, frame
         self.sizes = np.array([fitted_size(size, self.frame) for size in split.sizes.tolist()]).reshape(-1, 2)
-        self.folder = machine.cache_folder() / "images" / str(image_size)
+        self.folder = machine.cache_folder() / "images" / f"{frame[0]}x{frame[1]}"
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def __getitem__(self, index: int) -> Image:

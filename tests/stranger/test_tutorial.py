@@ -1,0 +1,50 @@
+import json
+import re
+import subprocess
+from pathlib import Path
+
+from benchmarks.stock import yolo_copy
+from detlab.data.demo import generate
+from detlab.files import path_digest
+from detlab.study.data import DemoSettings
+
+PAGE = Path(__file__).parents[2] / "docs/tutorial.md"
+
+
+def as_script(page):
+    """The page's commands. A block that opens with a file's name is saved under that name."""
+    for language, block in re.findall(r"^```(\w+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
+        yield block if language == "sh" else f"cat > {block.split()[1]} <<'END'\n{block}END\n"
+
+
+def test_the_tutorial_runs_as_written_from_the_wheel_offline_and_writes_only_where_it_says(stranger, tmp_path):
+    home = Path(stranger["HOME"])
+    generate(tmp_path / "scenes", DemoSettings(train=16, val=4))
+    dataset = yolo_copy(tmp_path / "scenes", home / "datasets/birds").parent
+    before = path_digest(dataset)
+
+    script = "".join(as_script(PAGE.read_text()))
+    done = subprocess.run(["bash", "-ec", script], cwd=home, env=stranger, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+    results = json.loads((home / "birds/reports/results.json").read_text())
+    assert [(row["name"], row["seeds"]) for row in results["tables"][0]["rows"]] == [
+        ("net", [0, 1]),
+        ("net-gate-true", [0, 1]),
+    ]
+    assert len({row["parameters"] for row in results["tables"][0]["rows"]}) == 2
+    assert all(row["AP50"] > 0 for row in results["runs"])
+    assert [(row["run"], row["status"]) for row in results["exports"]] == [("taught", "passed")]
+    assert "Version 1 of 'birds' is now the champion" in done.stdout
+    assert all(f"\n{image.stem} [" in done.stdout for image in (dataset / "images/val").iterdir())
+
+    in_the_clone = done.stdout.partition("1 of 15 stages to run, 0 of them trainings")[2]
+    assert re.findall(r"(\S+)  starting in", in_the_clone) == ["taught-0", "taught-1"]
+    assert re.search(r"\|.*\[stronger\].*\| 1(\.0)? +\|", in_the_clone)
+    assert (home / "birds-copy/dvc_plots/index.html").is_file()
+
+    assert not Path(stranger["ASKED_FOR"]).exists(), Path(stranger["ASKED_FOR"]).read_text()
+    assert path_digest(dataset) == before
+    own = {".gitconfig", "datasets", "birds", "birds-copy", "birds-shelf"}
+    assert {path.name for path in home.iterdir()} == own | {".cache"}
+    assert [path.name for path in (home / ".cache").iterdir()] == ["detlab"]
