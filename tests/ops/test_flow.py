@@ -45,6 +45,7 @@ case $1 in
       mkdir -p .detlab/refusals; echo "no such file" > ".detlab/refusals/$DVC_STAGE"; exit 2
     fi ;;
   models/flaky) if [ ! -e failed-once ]; then touch failed-once; exit 1; fi ;;
+  models/held) until [ -e released ]; do sleep 0.1; done ;;
   models/endless) sleep 3600 & echo $! > sleeper.draft; mv sleeper.draft sleeper; wait ;;
 esac
 mkdir -p "runs/$1" && echo "$1" > "runs/$1/result"
@@ -129,6 +130,22 @@ def test_overlapping_runs_queue_and_cancelling_or_killing_one_stops_its_processe
             children = second.children(recursive=True)
             second.send_signal(signal.SIGKILL)
             assert all_ended(children)
+
+
+def test_losing_the_prefect_server_ends_in_a_message_and_keeps_the_work(
+    shell_lab, background, run, until, kill, tmp_path
+):
+    root, log = shell_lab(f"runs={{held: {{{MODEL}}}}}"), tmp_path / "log"
+    (root / "runs/teachers").mkdir(parents=True)
+    with background("detlab", "run", log=log, cwd=root, env={"PREFECT_CLIENT_MAX_RETRIES": "0"}) as flow:
+        until(lambda: "working on models/held" in log.read_text())
+        kill(next(child for child in flow.children() if "server" in child.cmdline()))
+        (root / "released").touch()
+        assert flow.wait(300) == 1
+    assert "cannot be used" in log.read_text().splitlines()[-1]
+    assert started(root).count("train@held-0") == 1
+    run("dvc", "repro", cwd=root)
+    assert started(root) == []
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from importlib import import_module
 from pathlib import Path
 
 from detlab.errors import BAD_INPUT, InputError
+from detlab.study.machine import cache_folder
 
 
 class _Version(argparse.Action):
@@ -75,6 +76,7 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    os.environ.setdefault("MPLCONFIGDIR", str(cache_folder() / "matplotlib"))
     atexit.register(gc.freeze)  # Python's last collection takes most of a second once torch is loaded.
     try:
         if args.json:

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 import time
 import urllib.request
 from collections.abc import Iterator
@@ -101,6 +102,9 @@ def _send_last_records() -> None:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
+    if fault := _prefect_fault():
+        print(f"detlab: {fault} Finished work is kept; run the command again.", file=sys.stderr, flush=True)
+        os._exit(1)  # An ordinary exit would wait while Prefect tried each record again, for many minutes.
     APILogWorker.drain_all()
     EventsWorker.drain_all()
 
@@ -123,6 +127,11 @@ def use_prefect(lab: Lab, api: str) -> None:
     os.environ.update({machine.PREFECT.name: address, **_prefect_settings(lab)})
     if login:
         os.environ["PREFECT_API_AUTH_STRING"] = ":".join(login)
+    if fault := _prefect_fault():
+        raise InputError(f"{fault} Start it, or correct or unset {machine.PREFECT.name}.")
+
+
+def _prefect_fault() -> str | None:
     import httpx
     from prefect import get_client
 
@@ -130,8 +139,8 @@ def use_prefect(lab: Lab, api: str) -> None:
         with get_client(sync_client=True) as client:
             client.read_flows(limit=1)
     except httpx.HTTPError as error:
-        cure = f"Start it, or correct or unset {machine.PREFECT.name}."
-        raise InputError(redact(f"Prefect at {address} cannot be used: {error}. {cure}")) from None
+        return redact(f"Prefect at {machine.PREFECT.get()} cannot be used: {error}.")
+    return None
 
 
 def _prefect_settings(lab: Lab) -> dict[str, str]:

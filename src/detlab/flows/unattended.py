@@ -1,6 +1,7 @@
 """`detlab up`: the servers, and the process that starts the deployments' runs when they are due."""
 
 import logging
+import tempfile
 
 from detlab.flows.deployments import build, read_deployments
 from detlab.flows.servers import serving
@@ -25,5 +26,7 @@ def serve(lab: Lab, prefect_port: int | None, mlflow_port: int | None) -> None:
         print("Press Ctrl-C to stop.", flush=True)
         # It would say every few seconds, for as long as a training lasts, that other runs are waiting.
         logging.getLogger("prefect.runner").setLevel(logging.WARNING)
+        # Prefect works in a folder of one fixed name there, which the machine's first user would own.
+        tempfile.tempdir = str(lab.state / "prefect")
         # One run at a time: the others wait in Prefect, as late runs, and hold no process.
         prefect.serve(*built, limit=1, print_starting_message=False)

@@ -1,5 +1,6 @@
 """What this machine can run, and how to get the rest."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -62,6 +63,8 @@ def _database() -> Finding:
 
 
 def _space(name: str, folder: Path, cure: str) -> Finding:
+    if not os.access(folder, os.W_OK):
+        return Finding(name, False, f"{folder} cannot be written to{cure}")
     free = shutil.disk_usage(folder).free
     return Finding(name, free >= LEAST_FREE, f"{free / 2**30:.1f} GiB free in {folder}" + cure * (free < LEAST_FREE))
 
@@ -91,7 +94,7 @@ def examine() -> Iterator[Finding]:
     lacking = obstacle(Target(runtime="tensorrt"))
     yield Finding("TensorRT", lacking is None, f"{lacking}." if lacking else "installed", required=False)
     yield _database()
-    yield _space("Disk for the cache", machine.cache_folder(), f". Delete that folder, or set {machine.CACHE.name}.")
+    yield _space("Disk for the cache", machine.cache_folder(), f". Make room, or set {machine.CACHE.name}.")
     try:
         lab = Lab.find()
     except InputError:

@@ -1,6 +1,7 @@
 """Settings that belong to a machine and not to a study. Every environment variable is declared here."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,4 +65,6 @@ def quieten_libraries() -> None:
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
     # Ultralytics falls back to /tmp or the working folder where its own folder's parent is missing.
-    cache_folder().mkdir(parents=True, exist_ok=True)
+    # Where the cache cannot be made, whatever needs it says so.
+    with suppress(OSError):
+        cache_folder().mkdir(parents=True, exist_ok=True)
