@@ -1,5 +1,6 @@
 """Connects FiftyOne to the lab's database, and keeps it out of the user's home folder."""
 
+import errno
 import os
 import site
 import socket
@@ -14,6 +15,9 @@ from detlab.data.mongodb import LOOPBACK, serving
 from detlab.errors import InputError
 from detlab.files import remove
 from detlab.study import machine
+
+_OUT_OF_DISK_SPACE = 14031
+"""MongoDB's code. It builds no index with less than 500 MB free."""
 
 
 def check_port(port: int) -> None:
@@ -62,8 +66,18 @@ def connected(folder: Path, afresh: bool) -> Iterator[None]:
         try:
             database.get_db_conn()
         except (ConnectionError, RuntimeError, ValueError, PyMongoError) as error:
-            raise InputError(f"MongoDB cannot be used: {error}. Check {machine.MONGODB.name}, or unset it.") from None
-        yield
+            raise _failure(error) from None
+        try:
+            yield
+        except PyMongoError as error:
+            raise _failure(error) from None
+
+
+def _failure(error: Exception) -> Exception:
+    cause = str(error).partition(", full error:")[0]
+    if getattr(error, "code", None) == _OUT_OF_DISK_SPACE:
+        return OSError(errno.ENOSPC, f"MongoDB: {cause}")
+    return InputError(f"MongoDB cannot be used: {cause}. Check {machine.MONGODB.name}, or unset it.")
 
 
 def _disconnect() -> None:

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from filelock import FileLock
 
 from detlab.errors import InputError
-from detlab.files import replacing
+from detlab.files import remove_drafts, replacing
 from detlab.study import machine
 from detlab.study.lab import Lab
 from detlab.tracking.credentials import redact, split_login
@@ -39,7 +39,7 @@ _ADDRESS_COLUMNS = (
 
 
 class Unreachable(InputError):
-    """The server is down or overloaded."""
+    """The server is down or overloaded, or the database is full or locked."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,11 @@ class Store:
             with _as_default(self.uri):
                 yield mlflow.MlflowClient(self.uri, self.uri)
         except (MlflowException, requests.RequestException, OperationalError) as error:
-            down = (requests.ConnectionError, requests.Timeout, requests.exceptions.RetryError, OperationalError)
+            if isinstance(
+                fault := error.__context__ if isinstance(error, MlflowException) else error, OperationalError
+            ):
+                raise Unreachable(redact(f"MLflow's database at {self.uri} cannot be used: {fault.orig}.")) from None
+            down = (requests.ConnectionError, requests.Timeout, requests.exceptions.RetryError)
             if isinstance(error, down) or isinstance(error.__context__, down):
                 raise Unreachable(
                     f"MLflow at {redact(self.uri)} does not answer. Start it, or correct {machine.MLFLOW.name}."
@@ -141,5 +145,6 @@ def _create(database: Path) -> None:
     database.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(database.with_suffix(".lock")):
         if not database.exists():
+            remove_drafts(database.parent)
             with replacing(database) as draft:
                 MlflowClient(_sqlite_uri(draft))
