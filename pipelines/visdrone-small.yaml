@@ -1,5 +1,5 @@
 # Do the papers' ideas work on real images? From scratch, on a few hundred VisDrone images, in three CPU-hours.
-# Start it with `detlab init LAB --study visdrone-small --data FOLDER`. docs/drone-n.md has the results.
+# Start it with `detlab init LAB --study visdrone-small --data FOLDER`. docs/figures.md has the results.
 format: 1
 name: visdrone-small
 

@@ -7,6 +7,7 @@ import time
 import urllib.request
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -74,9 +75,7 @@ def serving(lab: Lab, prefect_port: int | None, mlflow_port: int | None) -> Iter
         if store.artifacts:
             servers.append(stack.enter_context(_mlflow(lab, store, _port(mlflow_port, MLFLOW_PORT, "--mlflow-port"))))
             mlflow = servers[-1].address
-        for server in servers:
-            server.wait_until_ready()
-        use_prefect(lab, api)
+        _use_prefect(lab, api, servers)
         addresses = Addresses(prefect_api=redact(api), mlflow=mlflow)
         write_text(addresses_file(lab), addresses.model_dump_json())
         yield addresses
@@ -86,13 +85,13 @@ def serving(lab: Lab, prefect_port: int | None, mlflow_port: int | None) -> Iter
 def prefect_for_one_run(lab: Lab) -> Iterator[None]:
     """A team's server, else that of `detlab up`, else one that lasts as long as the run, on the same database."""
     with ExitStack() as stack:
+        servers = []
         if not (api := machine.PREFECT.get() or ((up := running(lab)) and up.prefect_api)):
             stack.enter_context(turn(lab.state / "prefect.lock"))
             print("Starting a Prefect server for this run. `detlab up` keeps one running.", flush=True)
-            server = stack.enter_context(_prefect(lab, _port(0, 0, ""), ui=False))
-            server.wait_until_ready()
-            api = f"{server.address}/api"
-        use_prefect(lab, api)
+            servers.append(stack.enter_context(_prefect(lab, _port(0, 0, ""), ui=False)))
+            api = f"{servers[0].address}/api"
+        _use_prefect(lab, api, servers)
         stack.callback(_send_last_records)
         yield
 
@@ -121,12 +120,15 @@ def turn(lock_file: Path) -> Iterator[None]:
         yield
 
 
-def use_prefect(lab: Lab, api: str) -> None:
+def _use_prefect(lab: Lab, api: str, starting: "list[_Server]") -> None:
     """Prefect reads its settings once, when it is imported, so this comes first."""
     address, login = split_login(api)
     os.environ.update({machine.PREFECT.name: address, **_prefect_settings(lab)})
     if login:
         os.environ["PREFECT_API_AUTH_STRING"] = ":".join(login)
+    import_module("prefect.client.orchestration")  # It takes a second, which the servers need too.
+    for server in starting:
+        server.wait_until_ready()
     if fault := _prefect_fault():
         raise InputError(f"{fault} Start it, or correct or unset {machine.PREFECT.name}.")
 
