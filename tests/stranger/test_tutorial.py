@@ -38,7 +38,7 @@ def test_the_tutorial_runs_as_written_from_the_wheel_offline_and_writes_only_whe
     assert "Version 1 of 'birds' is now the champion" in done.stdout
     assert all(f"\n{image.stem} [" in done.stdout for image in (dataset / "images/val").iterdir())
 
-    in_the_clone = done.stdout.partition("1 of 15 stages to run, 0 of them trainings")[2]
+    in_the_clone = done.stdout.partition("1 of 16 stages to run, 0 of them trainings")[2]
     assert re.findall(r"(\S+)  starting in", in_the_clone) == ["taught-0", "taught-1"]
     assert re.search(r"\|.*\[stronger\].*\| 1(\.0)? +\|", in_the_clone)
     assert (home / "birds-copy/dvc_plots/index.html").is_file()

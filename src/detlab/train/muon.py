@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 def hidden_kernels(trained: nn.Module) -> list[Tensor]:
     """Of the convolutions that mix all their channels, without the stem and the outputs, which have a bias."""
-    layers = (layer for layer in trained.modules() if isinstance(layer, nn.Conv2d) and layer.weight.requires_grad)
-    return [layer.weight for layer in layers if layer.groups == 1 and layer.in_channels > 3 and layer.bias is None]
+    layers = (layer for layer in trained.modules() if isinstance(layer, nn.Conv2d))
+    hidden = {layer.weight for layer in layers if layer.groups == 1 and layer.in_channels > 3 and layer.bias is None}
+    return [value for value in trained.parameters() if value.requires_grad and value in hidden]
 
 
 def _as_matrix(kernel: Tensor) -> Tensor:
