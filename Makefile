@@ -20,7 +20,7 @@ repro: setup
 	.venv/bin/dvc repro
 
 test: setup
-	.venv/bin/pytest --numprocesses 2 --dist loadfile
+	.venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-gpu: setup
 	.venv/bin/pytest -m gpu

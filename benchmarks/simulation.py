@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from benchmarks.stock import read_hashed
 from detlab.data.boxes import count
 from detlab.data.card import DataCard, Finding
 from detlab.data.demo import generate
-from detlab.data.formats import read_dataset
 from detlab.data.record import Dataset, Detections, Split
 from detlab.files import write_json, write_text
 from detlab.models.card import GRADIENTS, HISTORY, WEIGHTS, ModelCard, Origin
@@ -36,7 +36,7 @@ def noisy(truth: Split, class_count: int, blur: float, seed: int, each: int = 3)
 
 def curate(lab: Lab, study: Study, classes: list[str] | None = None) -> None:
     generate(lab.images(study.data), study.data.demo)
-    dataset = read_dataset(lab.images(study.data)).dataset
+    dataset = read_hashed(lab.images(study.data))
     record(lab, replace(dataset, classes=classes or dataset.classes))
 
 

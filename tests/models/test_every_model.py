@@ -85,7 +85,7 @@ def trained(request, settle):
 
 
 def test_the_cases_cover_every_family_and_setting():
-    assert len(FAMILIES) == 14
+    assert len(FAMILIES) == 15
     used = {key for case in CASES for key in case}
     assert set(ModelSettings.model_fields) - used == {"plugin", "options", "nwd_constant", "inner_ratio"}
 

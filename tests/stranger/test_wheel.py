@@ -38,7 +38,7 @@ def test_every_library_that_detlab_imports_is_one_that_it_asks_for():
     assert {module for module in outside if names.isdisjoint(map(canonicalize_name, owners[module]))} == set()
 
 
-def test_light_commands_never_import_torch(stranger, samples):
+def test_light_commands_never_import_torch(stranger, samples, tmp_path):
     def imports(*arguments):
         variables = stranger | {"PYTHONPROFILEIMPORTTIME": "1"}
         done = subprocess.run(["detlab", *arguments], env=variables, capture_output=True, text=True, check=True)
@@ -47,4 +47,5 @@ def test_light_commands_never_import_torch(stranger, samples):
     truth = samples / "visdrone/VisDrone2019-DET-val"
     assert "detlab.cli.main" in (light := imports("--help")) and light.isdisjoint({"torch", "numpy", "dvc"})
     assert "torch" not in imports("inspect", truth, "--quick")
-    assert "torch" not in imports("score", "--truth", truth, "--detections", truth / "annotations")
+    (found := tmp_path / min((truth / "annotations").iterdir()).name).write_text("1,1,20,20,0.9,4,-1,-1\n")
+    assert "torch" not in imports("score", "--truth", truth, "--detections", found.parent)

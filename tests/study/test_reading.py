@@ -3,7 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detlab.errors import InputError
+from detlab.study.presets import compose
 from detlab.study.reading import read_study
+from detlab.study.train import TrainSettings
 
 STUDY = """seeds: [0, 1]
 train: {epochs: 5, lr: 1e-3}
@@ -75,3 +77,13 @@ def test_any_damage_gives_a_study_or_a_message(read, place, cut, noise):
         assert read(STUDY.encode()[:place] + noise + STUDY.encode()[place + cut :]).seeds
     except InputError as error:
         assert "params.yaml" in str(error)
+
+
+def test_a_fault_in_the_shared_recipe_is_named_once_and_not_for_each_run():
+    with pytest.raises(InputError) as refusal:
+        compose("visdrone-small", assignments=["train.micro_batch=3"])
+    assert str(refusal.value).count("must divide") == 1
+
+
+def test_a_crop_is_never_larger_than_the_image():
+    assert [TrainSettings(image_size=side, crop=256).window for side in (128, 640)] == [128, 256]

@@ -62,6 +62,7 @@ def validate(schema: type[Settings], document: dict[str, Any], source: str) -> S
 
 
 def _explain(error: ValidationError, schema: type[BaseModel], document: dict[str, Any], source: str) -> Iterator[str]:
+    found = {(fault["loc"], fault["msg"]) for fault in error.errors()}
     for fault in error.errors():
         place = [part for part in fault["loc"] if part != "[key]"]
         if len(place) > 3 and place[0] in RUN_SECTIONS and place[2] == "train":
@@ -69,6 +70,8 @@ def _explain(error: ValidationError, schema: type[BaseModel], document: dict[str
             if place[3] not in own:
                 continue  # Inherited, and reported once where it was written.
         message = fault["msg"].removeprefix("Value error, ")
+        if place[2:] == ["train"] and place[0] in RUN_SECTIONS and (("train",), fault["msg"]) in found:
+            continue
         if fault["type"] == "extra_forbidden":
             message = f"unknown key. {nearest(str(place[-1]), _keys(schema, place[:-1]))}"
         elif fault["type"] == "missing":

@@ -11,7 +11,7 @@ class TrainSettings(Section):
     epochs: int = Field(100, ge=1, description="Passes over the training images")
     image_size: int = Field(640, ge=64, le=4096, multiple_of=32, description="The longer side of an image, in pixels")
     crop: int | None = Field(
-        None, ge=64, multiple_of=32, description="Train on windows of this size; objects keep their size"
+        None, ge=64, multiple_of=32, description="Train on windows of at most this size; objects keep their size"
     )
     batch: int = Field(16, ge=1, description="Images in a batch, over all GPUs")
     micro_batch: int | None = Field(
@@ -50,14 +50,12 @@ class TrainSettings(Section):
     validate_every: int = Field(10, ge=0, description="Epochs between scores on the training curve; 0 for none")
 
     @model_validator(mode="after")
-    def _check_sizes(self) -> Self:
+    def _check_micro_batch(self) -> Self:
         if self.micro_batch and self.batch % self.micro_batch:
             raise ValueError(f"micro_batch {self.micro_batch} must divide batch {self.batch}.")
-        if self.crop and self.crop > self.image_size:
-            raise ValueError(f"crop {self.crop} is larger than image_size {self.image_size}. Lower it, or remove it.")
         return self
 
     @property
     def window(self) -> int:
         """The side of a training sample."""
-        return self.crop or self.image_size
+        return min(self.crop or self.image_size, self.image_size)
