@@ -26,7 +26,7 @@ runs:
     train: {optimizer: muon, lr: 0.008, momentum: 0.9, nominal_batch: 16, warmup_epochs: 1, cls: 1.0}
 
 students:
-  distilled: {model: yolo11n, teacher: teacher, distill: {method: mgd}}
+  distilled: {model: yolo11n, teacher: teacher, distill: {method: mgd, alpha: 5}}  # At the default, 0.3, it did little.
 
 tables:
   distillation: {title: Does distillation help?, baseline: plain, rows: [distilled]}
