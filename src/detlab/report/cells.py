@@ -24,7 +24,7 @@ def name(text: str, note: str = "") -> Cell:
     return Cell(text, note, "name", {"": text, "note": note} if note else {"": text})
 
 
-def number(value: float | None, form: str = ".2f", absent: str = NOTHING) -> Cell:
+def number(value: float | None, form: str = "z.2f", absent: str = NOTHING) -> Cell:
     return Cell(absent if value is None else format(value, form), style="number", values={"": value})
 
 
