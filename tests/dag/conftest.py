@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
 from detlab.study.presets import create_lab
@@ -64,6 +65,14 @@ class Driver:
             if until in line:
                 return process
         raise AssertionError("".join(lines))
+
+    @staticmethod
+    def pause(process):
+        """Holds a stage still, so that what the test does next surely happens in the middle of it."""
+        stages = psutil.Process(process.pid).children(recursive=True)
+        for stage in stages:
+            stage.suspend()
+        return stages
 
     def copy(self, folder):
         return Driver(Path(shutil.copytree(self.root, folder)), self.run)

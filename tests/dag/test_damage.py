@@ -81,9 +81,7 @@ def test_a_truncated_lock_file_is_named_and_deleting_it_trains_nothing(lab):
 def test_a_second_repro_is_refused_and_does_not_disturb_the_first(lab):
     lab.set("seeds=[0, 1, 2]")
     first = lab.start("train", until="epoch 1/2")
-    stages = psutil.Process(first.pid).children(recursive=True)
-    for stage in stages:
-        stage.suspend()
+    stages = lab.pause(first)
     refusal = lab("dvc", "repro", status=255).stderr
     for stage in stages:
         stage.resume()

@@ -40,21 +40,13 @@ def lab(ready, tmp_path):
     return ready.copy(tmp_path / "lab")
 
 
-def paused(process):
-    """Holds a stage still, so that what the test does next surely happens in the middle of it."""
-    stages = psutil.Process(process.pid).children(recursive=True)
-    for stage in stages:
-        stage.suspend()
-    return stages
-
-
 def test_a_killed_distillation_goes_on_in_another_clone_to_the_same_bits(lab, tmp_path):
     unbroken, clone = lab.copy(tmp_path / "unbroken"), lab.copy(tmp_path / "clone")
     unbroken.repro("distill")
     lab.env = clone.env = {"DETLAB_RESUME": str(tmp_path / "drive")}
 
     dvc = lab.start("distill", until="epoch 1/8")
-    stages = paused(dvc)
+    stages = lab.pause(dvc)
     dvc.kill()
     dvc.wait()
     for stage in stages:
@@ -70,7 +62,7 @@ def test_a_killed_distillation_goes_on_in_another_clone_to_the_same_bits(lab, tm
 def test_an_edit_made_while_a_run_trains_is_never_cached_as_its_input(lab):
     def train_while(edit, until):
         dvc = lab.start("train", until)
-        stages = paused(dvc)
+        stages = lab.pause(dvc)
         edit()
         for stage in stages:
             stage.resume()

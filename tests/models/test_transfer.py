@@ -97,7 +97,8 @@ def test_published_weights_are_downloaded_once_into_the_cache(make, lab, tmp_pat
         with pytest.raises(InputError, match=r"yolov5nu\.pt could not be downloaded.*cache/weights/yolov5nu\.pt"):
             published.locate("yolov5n.pt", tmp_path)
         server.shutdown()
-    assert [path.name for path in (tmp_path / "cache" / "weights").glob("*.pt")] == ["yolov8n.pt"]
+    kept = {path.name for path in (tmp_path / "cache" / "weights").iterdir() if path.suffix != ".lock"}
+    assert kept == {"yolov8n.pt", "yolov5nu.pt.part"}
     detector = make("yolov8n")
     transfer(detector, "yolov8n.pt", CLASSES, tmp_path)
     assert same(detector.network, saved)

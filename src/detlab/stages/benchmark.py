@@ -66,10 +66,8 @@ def pending(lab: Lab, study: Study, name: str) -> bool:
 def run(lab: Lab, study: Study, name: str) -> None:
     target, folder, listed = study.targets[name], lab.benchmarks / name, entries(lab, study, name)
     write_json(folder / _SETTINGS, inputs(lab, study, name))
-    for path in set(folder.iterdir()) - {
-        folder / _SETTINGS,
-        *(entry.folder for entry in listed if is_intact(entry.folder)),
-    }:
+    intact = {entry.folder for entry in listed if is_intact(entry.folder)}
+    for path in set(folder.iterdir()) - {folder / _SETTINGS, *intact}:
         remove(path)
     if all(entry.done for entry in listed):
         return

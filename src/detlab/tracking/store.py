@@ -100,9 +100,8 @@ class Store:
             with _as_default(self.uri):
                 yield mlflow.MlflowClient(self.uri, self.uri)
         except (MlflowException, requests.RequestException, OperationalError) as error:
-            if isinstance(
-                fault := error.__context__ if isinstance(error, MlflowException) else error, OperationalError
-            ):
+            fault = error.__context__ if isinstance(error, MlflowException) else error
+            if isinstance(fault, OperationalError):
                 raise Unreachable(redact(f"MLflow's database at {self.uri} cannot be used: {fault.orig}.")) from None
             down = (requests.ConnectionError, requests.Timeout, requests.exceptions.RetryError)
             if isinstance(error, down) or isinstance(error.__context__, down):

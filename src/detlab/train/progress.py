@@ -38,7 +38,7 @@ class Progress:
 
 
 def draw_batch(path: Path, images: Tensor, batch: Batch) -> None:
-    """The first sixteen samples, in rows of four."""
+    """The first sixteen samples, in rows of four. Importing torchvision for this would slow each start."""
     pictures = (images[:16].permute(0, 2, 3, 1) * 255).round().to("cpu", torch.uint8).numpy()
     side, columns = pictures.shape[1] + _GAP, min(len(pictures), 4)
     sheet = Image.new("RGB", (side * columns, side * math.ceil(len(pictures) / columns)))
