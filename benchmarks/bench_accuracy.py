@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks import Entry
 from benchmarks.bench_train import apart
 from benchmarks.stock import read_hashed, stock_trainer, yolo_copy
-from detlab.data.demo import generate
+from detlab.data.sources.demo import generate
 from detlab.study.presets import presets
 from detlab.study.reading import read_study
 from detlab.study.schema import Job
@@ -18,7 +18,7 @@ RUN = DEMO.runs["yolo11n"]
 def final_ap(seed: int, scratch: Path, peer: bool) -> float:
     import torch
 
-    from detlab.models.registry import build
+    from detlab.models.build import build
     from detlab.train.trainer import Trainer
     from detlab.train.validation import validate
 
@@ -33,7 +33,7 @@ def final_ap(seed: int, scratch: Path, peer: bool) -> float:
     if not peer:
         list(trainer.train(scratch / f"resume-{seed}"))
     pixels = RUN.train.batch * RUN.train.window**2
-    return validate(trainer.optimiser.average, dataset, trainer.images["val"], pixels, trainer.hardware)["val/AP"]
+    return validate(trainer.optimizer.average, dataset, trainer.images["val"], pixels, trainer.hardware)["val/AP"]
 
 
 def run(scratch: Path) -> Iterator[Entry]:

@@ -135,8 +135,8 @@ def _fetch_and_curate(source: Path, root: Path) -> float:
 
 def _catalogue(source: Path, root: Path, times: int) -> float:
     """Curation after decoding: loading FiftyOne, finding duplicates and leaks, and mending boxes."""
-    from detlab.data import curation
-    from detlab.data.intake import Intake
+    from detlab.data.curation import rules
+    from detlab.data.curation.intake import Intake
 
     dataset, splits = read_dataset(source).dataset, {}
     for name, split in dataset.splits.items():
@@ -145,9 +145,9 @@ def _catalogue(source: Path, root: Path, times: int) -> float:
     dataset, random = replace(dataset, splits=splits), np.random.default_rng(0)
     signatures = {file: int.from_bytes(random.bytes(8)) for split in splits.values() for file in split.files}
     with curate.open_database(Lab(root), afresh=True):
-        from detlab.data.catalogue import Catalogue
+        from detlab.data.browse.fiftyone_dataset import Catalogue
 
         start = time.perf_counter()
         catalogue = Catalogue.build("bench", dataset, source, None)
-        curation.curate(Intake(dataset, signatures, {}, [], []), catalogue, set(), allow_leaks=False)
+        rules.curate(Intake(dataset, signatures, {}, [], []), catalogue, set(), allow_leaks=False)
         return time.perf_counter() - start

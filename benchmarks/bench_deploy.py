@@ -23,16 +23,16 @@ from ultralytics.nn.tasks import DetectionModel
 
 import detlab
 from benchmarks import SAMPLES, Entry
-from detlab.deploy.exporting import Exporter
-from detlab.deploy.forms import Form
-from detlab.deploy.probes import framed, spread
+from detlab.deploy.export.exporter import Exporter
+from detlab.deploy.export.forms import Form
+from detlab.deploy.export.sample_images import framed, spread
 from detlab.deploy.runtimes import open_runner
 from detlab.deploy.runtimes.base import Options, network_input
 from detlab.deploy.runtimes.onnxruntime import open_session
 from detlab.models import stored
-from detlab.models.card import ModelCard
+from detlab.models.build import build
 from detlab.models.detector import DenseDetector
-from detlab.models.registry import build
+from detlab.models.model_card import ModelCard
 from detlab.study import machine
 from detlab.study.evaluate import EvaluateSettings
 from detlab.study.model import ModelSettings

@@ -10,9 +10,9 @@ import onnxruntime
 import torch
 
 from benchmarks import Entry
-from detlab.deploy.tracing import trace
-from detlab.models.gates import Projection
-from detlab.models.registry import build
+from detlab.deploy.export.tracing import trace
+from detlab.models.build import build
+from detlab.models.yolo_ds import Projection
 from detlab.study.machine import threads
 from detlab.study.model import ModelSettings
 

@@ -49,7 +49,7 @@ def clock() -> float:
 
 
 def ours(case: Case, **changes: Any) -> Timing:
-    from detlab.models.registry import build
+    from detlab.models.build import build
     from detlab.train.progress import Progress
     from detlab.train.trainer import Trainer
 

@@ -7,17 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.stock import read_hashed
-from detlab.data.boxes import count
-from detlab.data.card import DataCard, Finding
-from detlab.data.demo import generate
+from detlab.data.curation.boxes import count
+from detlab.data.curation.data_card import DataCard, Finding
 from detlab.data.record import Dataset, Detections, Split
+from detlab.data.sources.demo import generate
 from detlab.files import write_json, write_text
-from detlab.models.card import GRADIENTS, HISTORY, WEIGHTS, ModelCard, Origin
+from detlab.models.model_card import GRADIENTS, HISTORY, WEIGHTS, ModelCard, Origin
 from detlab.score import examples
-from detlab.score.diagnosis import DIAGNOSIS, diagnose
+from detlab.score.error_analysis import DIAGNOSIS, diagnose
 from detlab.score.protocols import PROTOCOLS, score
 from detlab.score.result import RunResult
-from detlab.stages import training
+from detlab.stages import train
 from detlab.stages.evaluate import Scorer
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study
@@ -72,7 +72,7 @@ def _train(lab: Lab, study: Study, job: Job, dataset: Dataset, blur: float) -> N
     origin = Origin(
         run=job.name,
         seed=job.seed,
-        key=training.key(lab, study, job),
+        key=train.key(lab, study, job),
         data="",
         code="",
         settings={},

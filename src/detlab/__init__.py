@@ -10,8 +10,8 @@ quieten_libraries()
 # Looked up on first use, so that commands which need no torch never import it.
 _PUBLIC = {
     "load": "detlab.loading",
-    "register_block": "detlab.models.registry",
-    "register_model": "detlab.models.registry",
+    "register_block": "detlab.models.build",
+    "register_model": "detlab.models.build",
 }
 __all__ = list(_PUBLIC)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from detlab.deploy.predictor import Predictor
+from detlab.deploy.inference.predictor import Predictor
 from detlab.deploy.runtimes import runtime_of
 from detlab.deploy.runtimes.base import Options
 from detlab.errors import InputError
@@ -17,7 +17,7 @@ from detlab.study.targets import InputSize, Timing
 def locate(model: str | PathLike[str]) -> Path:
     path, name = Path(model).expanduser(), str(model)
     if not path.exists() and (name.startswith("models:/") or ("@" in name and "/" not in name)):
-        from detlab.tracking.registry import download
+        from detlab.tracking.registry.versions import download
 
         return download(name)
     return path

@@ -102,7 +102,7 @@ def test_editing_the_report_trains_nothing_and_editing_a_loss_trains_everything(
     with (package / "report/results.py").open("a") as source:
         source.write("# edited\n")
     assert lab.repro("report") == {"report"}
-    with (package / "train/box_losses.py").open("a") as source:
+    with (package / "train/losses/box_losses.py").open("a") as source:
         source.write("# edited\n")
     assert trainings(lab.waiting()) == TRAININGS
 

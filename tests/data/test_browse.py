@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from detlab.data.database import check_port
+from detlab.data.browse.database import check_port
 from detlab.data.record import Dataset
 from detlab.errors import InputError
 from detlab.files import remove, write_text

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from detlab.data import mongodb
-from detlab.data.card import DataCard
+from detlab.data.curation.data_card import DataCard
 from detlab.data.formats import read_dataset
 from detlab.data.record import ANY_CLASS, Dataset, Detections
 from detlab.errors import InputError
@@ -30,7 +30,7 @@ def tally(card):
 
 
 def reopened(lab, study):
-    from detlab.data.catalogue import Catalogue
+    from detlab.data.browse.fiftyone_dataset import Catalogue
 
     key = curate.catalogue_key(lab.curated, lab.images(study.data))
     return Catalogue.reopen(curate.catalogue_name(lab, study), key)
@@ -144,7 +144,7 @@ def test_tags_reach_the_exclusions_file_and_the_next_record(made, lab, study_of)
     assert list(made.plain(dataset)["train"]) == ["a", "c"]
     assert tally(card) == {("excluded", "train", "dropped"): 1, ("idle-exclusion", None, "reported"): 1}
     with curate.open_database(lab, afresh=False):
-        from detlab.data.browsing import Exclusions
+        from detlab.data.browse.app import Exclusions
 
         catalogue = reopened(lab, study)
         exclusions = Exclusions(catalogue, lab.exclusions)
@@ -168,7 +168,7 @@ def test_predictions_are_shown_worst_first(made, lab, study_of):
     hit, stray, faint = [10, 20, 40, 35, 0.9, 3], [70, 5, 90, 25, 0.8, 1], [1, 1, 5, 5, 0.1, 1]
     found = Detections.gather([np.array([hit, stray, faint]), np.empty((0, 6)), np.array([stray])])
     with curate.open_database(lab, afresh=False):
-        from detlab.data.mistakes import show_predictions
+        from detlab.data.browse.mistakes import show_predictions
 
         for confidence, false_in_d in ((0.25, 0), (0.05, 1)):
             view = show_predictions(reopened(lab, study), dataset, "my-run-0", found, confidence)

@@ -9,10 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
-from detlab.data import download, limits, manifest
-from detlab.data.archives import unpack
+from detlab.data import limits
 from detlab.data.formats import read_dataset
-from detlab.data.manifest import Manifest
+from detlab.data.sources import download, manifest
+from detlab.data.sources.archives import unpack
+from detlab.data.sources.manifest import Manifest
 from detlab.errors import InputError
 from detlab.files import path_digest, remove
 from detlab.stages import fetch

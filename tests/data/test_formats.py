@@ -13,10 +13,10 @@ from PIL import Image
 
 from detlab.cli.main import main
 from detlab.data import limits
+from detlab.data.curation.inspection import inspect
 from detlab.data.formats import read_dataset, read_truth
 from detlab.data.formats.visdrone import CLASSES
 from detlab.data.images import read_image
-from detlab.data.inspection import inspect
 from detlab.data.record import ANY_CLASS, NO_CLASS
 from detlab.errors import InputError
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from detlab.data import selection
+from detlab.data.curation import splits
+from detlab.data.curation.near_duplicates import NEAR, nearest_alike
 from detlab.data.formats import read_dataset
-from detlab.data.likeness import NEAR, nearest_alike
 from detlab.data.naming import flight_of, split_of
 from detlab.data.record import Dataset, Split
 from detlab.errors import InputError
@@ -19,7 +19,7 @@ def named(files):
 
 
 def held_out(files, **settings):
-    return set(selection.with_validation(named(files), DataSettings(**settings)).splits["val"].files)
+    return set(splits.with_validation(named(files), DataSettings(**settings)).splits["val"].files)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_one_video_is_split_only_when_asked():
 def test_a_larger_subset_holds_the_smaller():
     dataset = named([f"{index}.jpg" for index in range(100)])
     small, large, other = (
-        set(selection.subset(dataset, SubsetSettings(images=count, seed=seed)).splits["train"].files)
+        set(splits.subset(dataset, SubsetSettings(images=count, seed=seed)).splits["train"].files)
         for count, seed in ((10, 0), (30, 0), (10, 1))
     )
     assert len(small) == 10 and small < large and small != other
@@ -75,11 +75,11 @@ def test_a_larger_subset_holds_the_smaller():
 
 def test_a_subset_of_classes_keeps_their_ids_and_every_validation_image(made):
     whole = read_dataset(made.write("visdrone")).dataset
-    part = selection.subset(whole, SubsetSettings(classes=["motor", "pedestrian"]))
+    part = splits.subset(whole, SubsetSettings(classes=["motor", "pedestrian"]))
     assert (part.classes, part.class_ids) == (["pedestrian", "motor"], [1, 10])
     assert made.plain(part) == {"train": {"a": [(50, 5, 7, 61, 0)], "c": [(0, 0, 120, 80, 1)]}, "val": {"d": []}}
     with pytest.raises(InputError, match="Did you mean 'motor'"):
-        selection.subset(whole, SubsetSettings(classes=["motors"]))
+        splits.subset(whole, SubsetSettings(classes=["motors"]))
 
 
 def test_the_index_finds_what_comparing_every_pair_finds():

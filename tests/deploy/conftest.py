@@ -10,12 +10,12 @@ import torch
 from torch.nn import functional
 
 from detlab.data.record import Dataset, Split
-from detlab.deploy.exporting import Exporter
-from detlab.deploy.forms import Form
+from detlab.deploy.export.exporter import Exporter
+from detlab.deploy.export.forms import Form
 from detlab.files import file_digest, write_json
 from detlab.models import stored
-from detlab.models.card import ModelCard
-from detlab.models.registry import build
+from detlab.models.build import build
+from detlab.models.model_card import ModelCard
 from detlab.study.evaluate import EvaluateSettings
 from detlab.study.lab import Lab
 from detlab.study.model import ModelSettings

@@ -7,19 +7,19 @@ import torch
 from onnx.reference import ReferenceEvaluator
 from torch import nn
 
-from detlab.deploy import graph, tracing
-from detlab.deploy.description import Description
-from detlab.deploy.engine import CalibrationBatches, bare_engine, mark_head, read_header, write_engine
-from detlab.deploy.forms import Form
-from detlab.deploy.graph_nms import append_selection
-from detlab.deploy.half import to_half
-from detlab.deploy.probes import extremes, framed
+from detlab.deploy.export import graph, tracing
+from detlab.deploy.export.forms import Form
+from detlab.deploy.export.fp16 import to_fp16
+from detlab.deploy.export.graph_nms import append_selection
+from detlab.deploy.export.sample_images import extremes, framed
+from detlab.deploy.metadata import Description
 from detlab.deploy.runtimes.base import network_input
 from detlab.deploy.runtimes.onnxruntime import open_session
-from detlab.deploy.tensorrt_operators import unsupported
+from detlab.deploy.runtimes.tensorrt_engine import CalibrationBatches, bare_engine, mark_head, read_header, write_engine
+from detlab.deploy.runtimes.tensorrt_operators import unsupported
 from detlab.models import stored
+from detlab.models.build import build
 from detlab.models.nms import select
-from detlab.models.registry import build
 from detlab.study.evaluate import EvaluateSettings
 from detlab.study.model import ModelSettings
 
@@ -81,7 +81,7 @@ def test_every_family_matches_pytorch_in_a_graph_that_tensorrt_reads(name, photo
     )
     assert not [node.op_type for node in model.graph.node if re.match("Random|Dropout|Bernoulli", node.op_type)]
 
-    half, _ = to_half(model, [photos[:1], extremes(FRAME)["white"]])
+    half, _ = to_fp16(model, [photos[:1], extremes(FRAME)["white"]])
     append_selection(half, 3, EvaluateSettings(), suppress=not detector.nms_free)
     assert unsupported(model) == unsupported(half) == []
     onnx.shape_inference.infer_shapes(half, check_type=True, strict_mode=True)
@@ -124,10 +124,10 @@ def test_what_would_overflow_on_a_saturated_image_stays_in_fp32():
         return ReferenceEvaluator(model).run(None, {"images": np.ones((1, 3, 2, 2), np.float32)})[0]
 
     model, dim = onnx.parser.parse_model(PRODUCT), np.full((1, 2, 2, 3), 60, np.uint8)
-    careless, kept = to_half(model, [dim])
+    careless, kept = to_fp16(model, [dim])
     assert kept == []
     assert np.isinf(in_true_fp16(careless)).all()
-    careful, kept = to_half(model, [dim, *extremes((2, 2)).values()])
+    careful, kept = to_fp16(model, [dim, *extremes((2, 2)).values()])
     assert kept == ["square", "shrink"]
     np.testing.assert_allclose(in_true_fp16(careful), 0.5 * 0.001 * 300**2)
 

@@ -9,9 +9,9 @@ import pytest
 import detlab
 from detlab.cli.main import main
 from detlab.data.result_files import read_results
-from detlab.deploy.evaluation import detect_split
-from detlab.deploy.forms import Form
-from detlab.deploy.slicing import windows
+from detlab.deploy.export.forms import Form
+from detlab.deploy.inference.evaluation import detect_split
+from detlab.deploy.inference.slicing import windows
 from detlab.errors import InputError
 from detlab.score.protocols import score
 from detlab.study.evaluate import EvaluateSettings

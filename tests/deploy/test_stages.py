@@ -6,8 +6,8 @@ import onnx
 import pytest
 
 from detlab.cli.main import main
-from detlab.deploy import latency
-from detlab.deploy.proof import built_precision
+from detlab.deploy.benchmark import latency
+from detlab.deploy.benchmark.verify import built_precision
 from detlab.errors import InputError
 from detlab.files import file_digest
 from detlab.stages import benchmark, export
@@ -132,7 +132,7 @@ def test_an_export_that_loses_ap_fails_and_is_not_bundled(make_lab, monkeypatch,
 
 
 def test_a_file_left_in_fp32_fails_an_fp16_target(make_lab, monkeypatch):
-    monkeypatch.setattr("detlab.deploy.exporting.to_half", lambda model, images: (model, []))
+    monkeypatch.setattr("detlab.deploy.export.exporter.to_fp16", lambda model, images: (model, []))
     row = repro(*make_lab({"half": CPU | {"precision": "fp16"}}))["half"]
     assert (row.status, row.built_precision) == ("failed", "fp32")
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 from ultralytics.nn.tasks import DetectionModel
 
-from detlab.models.card import ModelCard
-from detlab.models.registry import build
+from detlab.models.build import build
+from detlab.models.model_card import ModelCard
 from detlab.study.model import ModelSettings
 
 

@@ -9,12 +9,12 @@ from torch import nn
 from ultralytics.nn.modules import C2f
 from ultralytics.nn.modules.block import Attention
 
+from detlab.models.backbones.ghostnet import ghostnet
 from detlab.models.folding import HalfSafeAttention, fold
-from detlab.models.gates import GatedCsp, PathGate, Projection, statistic
-from detlab.models.ghostnet import ghostnet
-from detlab.models.laed import Ghost
-from detlab.models.msnfca import Dcam, Enhancement, Msnfca
-from detlab.models.psienet import Dfc, Injection, fuse
+from detlab.models.yolo_dos.laed import Ghost
+from detlab.models.yolo_dos.msnfca import Dcam, Enhancement, Msnfca
+from detlab.models.yolo_dos.psienet import Dfc, Injection, fuse
+from detlab.models.yolo_ds import GatedCsp, PathGate, Projection, statistic
 from detlab.study.model import ModelSettings
 
 # One channel with mean 2 and peak 5, so d = 3 and y = 2·3 + 2 + 3 = 11.

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from ultralytics.utils.metrics import bbox_iou
 
 from detlab.study.model import BoxLoss, ModelSettings
-from detlab.train.box_losses import BOX_LOSSES
+from detlab.train.losses.box_losses import BOX_LOSSES
 
 
 def loss(name, predicted, truth, **settings):

@@ -9,7 +9,7 @@ from ultralytics.nn.distill_model import DistillationModel
 from detlab.errors import InputError
 from detlab.models import stored
 from detlab.study.distill import DistillSettings
-from detlab.train.distillation import Distiller, MaskedGeneration
+from detlab.train.distill.distiller import Distiller, MaskedGeneration
 
 
 @torch.no_grad()

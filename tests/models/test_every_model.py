@@ -9,16 +9,16 @@ import pytest
 import torch
 
 from detlab.models import stored
-from detlab.models.catalogue import BUILT_IN
+from detlab.models.build import build
+from detlab.models.built_in import BUILT_IN
 from detlab.models.detector import DenseDetector, Detector
 from detlab.models.folding import fold
-from detlab.models.registry import build
 from detlab.study.model import ModelSettings
 from detlab.study.train import TrainSettings
-from detlab.train.assigner import Grid
-from detlab.train.detection_loss import DetectionLoss, run_branch
+from detlab.train.augment.mosaic import Labels
 from detlab.train.loader import collate
-from detlab.train.mosaic import Labels
+from detlab.train.losses.assigner import Grid
+from detlab.train.losses.detection_loss import DetectionLoss, run_branch
 
 HEIGHT, WIDTH = 64, 96
 BOXES = np.array([[4, 4, 14, 16], [30, 10, 60, 44], [2, 2, 94, 62]], np.float32)

@@ -6,10 +6,10 @@ import pytest
 import torch
 from torchvision.ops import box_convert, nms
 
-from detlab.deploy.tensorrt_operators import unsupported
-from detlab.deploy.tracing import trace
+from detlab.deploy.export.tracing import trace
+from detlab.deploy.runtimes.tensorrt_operators import unsupported
 from detlab.models.nms import select
-from detlab.models.proposals import survivors
+from detlab.models.torchvision_detectors.proposals import survivors
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])

@@ -11,7 +11,7 @@ from ultralytics.nn.tasks import DetectionModel
 from ultralytics.utils.torch_utils import get_flops
 
 from detlab.cli.main import main
-from detlab.models.catalogue import BUILT_IN, sure_strides
+from detlab.models.built_in import BUILT_IN, sure_strides
 from detlab.models.size import measure
 from detlab.study.model import TORCHVISION, ModelSettings
 

@@ -5,9 +5,9 @@ from contextlib import closing, suppress
 
 import pytest
 
-from detlab.models.card import Origin
+from detlab.models.model_card import Origin
 from detlab.study.reading import read_study
-from detlab.tracking import live
+from detlab.tracking.runs import live
 
 
 def test_curves_arrive_during_training_and_a_resumed_one_adds_no_duplicate(tiny_lab, until, tmp_path, monkeypatch):

@@ -4,22 +4,22 @@ import numpy as np
 import pytest
 
 from detlab.data.record import Detections
-from detlab.deploy.result import ExportResult
+from detlab.deploy.benchmark.result import ExportResult
 from detlab.errors import InputError
 from detlab.flows.deployments import read_deployments
-from detlab.flows.placement import MODEL_LABEL, Node, request
+from detlab.flows.ray.placement import MODEL_LABEL, Node, request
 from detlab.flows.shares import default_jobs, training_shares
 from detlab.stages import publish
 from detlab.study.lab import Lab
 from detlab.study.registry import RegistrySettings
 from detlab.study.schema import Study
-from detlab.tracking.candidate import choose
-from detlab.tracking.card import Review, render
 from detlab.tracking.credentials import redact, split_login
-from detlab.tracking.decisions import Decision, reigns
-from detlab.tracking.evidence import Accuracy, Evidence
-from detlab.tracking.gates import Comparison, own_checks, relative_checks
-from detlab.tracking.rescoring import relabel
+from detlab.tracking.registry.candidate import choose
+from detlab.tracking.registry.checks import Comparison, own_checks, relative_checks
+from detlab.tracking.registry.decisions import Decision, reigns
+from detlab.tracking.registry.rescoring import relabel
+from detlab.tracking.registry.review_card import Review, render
+from detlab.tracking.registry.version_record import Accuracy, VersionRecord
 
 GIB = 1 << 30
 
@@ -34,7 +34,7 @@ def evidence(run="a", p50_ms=None, size_mb=5.0, passed=True, scores=None):
         **known, target="t4", runtime="tensorrt", precision="fp16", device="Tesla T4", p50_ms=p50_ms, size_mb=size_mb
     )
     row.passed = passed
-    return Evidence(
+    return VersionRecord(
         **known, identity=run, validation="", accuracy=scores or accuracy(), parameters=1, weights_mb=9, exports=[row]
     )
 

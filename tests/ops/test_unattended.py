@@ -17,7 +17,7 @@ import httpx
 import pytest
 
 from detlab.cli.main import main
-from detlab.data.demo import generate
+from detlab.data.sources.demo import generate
 from detlab.files import file_digest, read_json
 from detlab.study.data import DemoSettings
 from detlab.study.lab import Lab
@@ -244,7 +244,7 @@ def test_stopping_leaves_no_process(up, all_ended):
 def test_the_store_survives_a_move_and_is_filled_again_when_deleted(up, run, tmp_path, monkeypatch):
     from mlflow import is_tracking_uri_set
 
-    from detlab.tracking.registry import download
+    from detlab.tracking.registry.versions import download
 
     lab = Lab(shutil.move(up.lab.root, tmp_path / "moved"))
     monkeypatch.chdir(lab.root)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import detlab
 from detlab.files import value_digest, write_json
-from detlab.models.catalogue import BUILT_IN
-from detlab.models.registry import build
+from detlab.models.build import build
+from detlab.models.built_in import BUILT_IN
 from detlab.study.model import ModelSettings
 from detlab.study.presets import create_lab
 from detlab.study.reading import read_study, yaml
-from detlab.tracking.decisions import Decision
+from detlab.tracking.registry.decisions import Decision
 
 STUDY = """
 name: kept

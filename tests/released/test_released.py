@@ -10,11 +10,11 @@ import torch
 import detlab
 from detlab.data.record import Dataset
 from detlab.models import stored
-from detlab.models.registry import build
+from detlab.models.build import build
 from detlab.report.results import Results
 from detlab.study.reading import read_document, read_study
-from detlab.tracking.decisions import Decision
-from detlab.tracking.evidence import Evidence
+from detlab.tracking.registry.decisions import Decision
+from detlab.tracking.registry.version_record import VersionRecord
 from detlab.train.trainer import Trainer
 from tests.released.keep import layout
 
@@ -48,7 +48,7 @@ def test_built_in_models_still_take_their_weights(release):
 
 
 def test_results_and_registry_entries_keep_every_value(release):
-    for kind, name in [(Results, "results.json"), (Evidence, "evidence.json"), (Decision, "decision.json")]:
+    for kind, name in [(Results, "results.json"), (VersionRecord, "evidence.json"), (Decision, "decision.json")]:
         text = (release / name).read_bytes()
         assert holds(kind.model_validate_json(text).model_dump(mode="json"), json.loads(text))
 
@@ -59,4 +59,4 @@ def test_the_resume_state_restores_its_training(release, tmp_path):
     torch.use_deterministic_algorithms(False)
     assert list(trainer.train(release)) == json.loads((release / "plain-0/history.json").read_bytes())
     finished = stored.load(release / "plain-0")[0].state_dict()
-    torch.testing.assert_close(trainer.optimiser.average.state_dict(), finished, rtol=0, atol=0)
+    torch.testing.assert_close(trainer.optimizer.average.state_dict(), finished, rtol=0, atol=0)

@@ -9,12 +9,12 @@ from benchmarks import simulation
 from detlab.data.record import Dataset, Detections
 from detlab.files import path_digest
 from detlab.models import stored
-from detlab.models.card import ModelCard, Origin
-from detlab.models.gates import GatedCsp
-from detlab.models.registry import build
+from detlab.models.build import build
+from detlab.models.model_card import ModelCard, Origin
+from detlab.models.yolo_ds import GatedCsp
 from detlab.report.results import Results
 from detlab.score.result import RunResult
-from detlab.stages import evaluate, examining, report, training
+from detlab.stages import evaluate, evaluate_model, report, train
 from detlab.study.lab import Lab
 from detlab.study.model import ModelSettings
 
@@ -23,7 +23,7 @@ SMALL = ("teachers={}", "students={}", "tables={}", "runs={_gated: {model: yolo1
 
 def store(lab, study, job):
     dataset = Dataset.load(lab.record)
-    origin = Origin(run=job.name, seed=job.seed, key=training.key(lab, study, job), data="", code="", settings={})
+    origin = Origin(run=job.name, seed=job.seed, key=train.key(lab, study, job), data="", code="", settings={})
     names = {"classes": dataset.classes, "class_ids": dataset.class_ids}
     card = ModelCard(architecture=job.run.architecture, image_size=64, origin=origin, **names)
     lab.model(job).mkdir(parents=True, exist_ok=True)
@@ -46,13 +46,13 @@ def lab(tmp_path, study_with):
 @pytest.fixture
 def detected(monkeypatch):
     """Notes each pass over a split, as the model's label and the number of images."""
-    passes, detect = [], examining.detect_split
+    passes, detect = [], evaluate_model.detect_split
 
     def noting(model, split, *rest):
         passes.append((model.name, len(split)))
         return detect(model, split, *rest)
 
-    monkeypatch.setattr(examining, "detect_split", noting)
+    monkeypatch.setattr(evaluate_model, "detect_split", noting)
     return passes
 
 
@@ -92,16 +92,18 @@ def test_eigen_cam_lights_the_place_that_stands_out(sign):
     torch.manual_seed(0)
     activations = 0.01 * torch.randn(8, 6, 9)
     activations[:, 2, 7] += sign * torch.arange(8.0)
-    heat = examining.eigen_cam(activations)
+    heat = evaluate_model.eigen_cam(activations)
     assert (heat > 0.05).nonzero().tolist() == [[2, 7]]
-    assert examining.eigen_cam(torch.zeros(8, 6, 9)).sum() == 0
+    assert evaluate_model.eigen_cam(torch.zeros(8, 6, 9)).sum() == 0
 
 
 def test_the_probe_reads_the_mean_and_rise_of_each_channel_that_enters_a_gate():
     detector, seen = build(ModelSettings(model="yolo-ds-n"), 2).train(), []
     gates = [module for module in detector.modules() if isinstance(module, GatedCsp)]
     gates[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][0].flatten(1).numpy()))
-    probes = examining.probe(detector, [np.random.default_rng(0).integers(256, size=(60, 90, 3), dtype=np.uint8)], 96)
+    probes = evaluate_model.probe(
+        detector, [np.random.default_rng(0).integers(256, size=(60, 90, 3), dtype=np.uint8)], 96
+    )
     assert probes["heat0"].shape == (16, 24)
     block, mean, rise = probes["channels"].T
     assert set(block) == set(range(8))

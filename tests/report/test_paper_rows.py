@@ -7,7 +7,7 @@ from detlab.data.formats import read_dataset
 from detlab.files import file_digest, write_text
 from detlab.report.results import Results
 from detlab.stages import inputs, report, resolve
-from detlab.stages.fitting import fit
+from detlab.stages.train_model import train_model
 from detlab.study.lab import Lab
 from detlab.study.presets import compose
 from detlab.study.reading import read_study
@@ -35,7 +35,7 @@ def test_a_few_rows_train_on_real_images_and_reach_the_audit(preset, data, table
         write_text(lab.inputs / name, text)
     for name in names:
         resolve.run(lab, study)
-        fit(lab, study, study.jobs_of(name)[0])
+        train_model(lab, study, study.jobs_of(name)[0])
     report.run_early(lab, study, score=True)
 
     results = Results.read(lab.reports)

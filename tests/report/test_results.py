@@ -8,13 +8,13 @@ import pytest
 from scipy import stats
 
 from detlab.data.record import Dataset
-from detlab.deploy.result import ExportResult
+from detlab.deploy.benchmark.result import ExportResult
 from detlab.files import path_digest
 from detlab.report.audit import audit, judge
 from detlab.report.data_card import object_sizes
 from detlab.report.statistics import Difference
 from detlab.report.writing import results_of, write
-from detlab.stages import report, training
+from detlab.stages import report, train
 from detlab.study.lab import Lab
 
 
@@ -94,7 +94,7 @@ def test_the_same_results_give_the_same_report_elsewhere_without_images_or_torch
 
 def test_a_model_of_other_settings_counts_as_missing_and_so_do_its_students(lab, study_with):
     study = study_with(lab, "runs.bad.train.lr=0.5", "teachers.big.train.lr=0.5")
-    training.resume_folder(lab, study, study.jobs_of("bad")[2]).mkdir(parents=True)
+    train.resume_folder(lab, study, study.jobs_of("bad")[2]).mkdir(parents=True)
     shutil.rmtree(lab.scores / "base-0")
     gaps = {f"{gap.name}-{gap.seed}": gap.reason for gap in report.gather(lab, study).missing}
     stale = dict.fromkeys(["big-0", "bad-0", "bad-1", "taught-0", "taught-1", "taught-2"], "out of date")

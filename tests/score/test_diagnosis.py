@@ -1,7 +1,7 @@
 import pytest
 
 from detlab.data.record import ANY_CLASS
-from detlab.score.diagnosis import diagnose
+from detlab.score.error_analysis import diagnose
 from detlab.score.examples import choose
 
 

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 from benchmarks.stock import yolo_copy
-from detlab.data.demo import generate
+from detlab.data.sources.demo import generate
 from detlab.files import path_digest
 from detlab.study.data import DemoSettings
 

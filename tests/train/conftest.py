@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from benchmarks.stock import read_hashed
-from detlab.data.demo import generate
-from detlab.models.registry import build
+from detlab.data.sources.demo import generate
+from detlab.models.build import build
 from detlab.study.data import DemoSettings
 from detlab.study.schema import Job, Run, Student
 from detlab.train.trainer import Trainer

@@ -12,7 +12,7 @@ from ultralytics.utils.ops import xyxy2xywh
 from ultralytics.utils.tal import TaskAlignedAssigner
 from ultralytics.utils.torch_utils import ModelEMA
 
-from detlab.train.assigner import Grid, assign, list_pairs
+from detlab.train.losses.assigner import Grid, assign, list_pairs
 
 
 def crowded_scene(seed, grid, images=2, count=60):
@@ -106,9 +106,9 @@ def test_updates_and_moving_average_equal_ultralytics(make_trainer, name):
         for own, other in zip(network.parameters(), stock.parameters(), strict=True):
             if own.requires_grad:
                 other.grad = own.grad.normal_().clone()
-        trainer.optimiser.update(step)
+        trainer.optimizer.update(step)
         BaseTrainer.optimizer_step(peer)
     torch.testing.assert_close(network.state_dict(), stock.state_dict(), rtol=1e-4, atol=1e-6)
     torch.testing.assert_close(
-        trainer.optimiser.average.network.state_dict(), peer.ema.ema.state_dict(), rtol=1e-4, atol=1e-6
+        trainer.optimizer.average.network.state_dict(), peer.ema.ema.state_dict(), rtol=1e-4, atol=1e-6
     )

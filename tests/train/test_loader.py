@@ -8,8 +8,8 @@ import torch
 from detlab.data.cache import ImageCache
 from detlab.data.images import GREY
 from detlab.errors import InputError
-from detlab.train.colour import recolour
-from detlab.train.mosaic import Labels, blank_ignored
+from detlab.train.augment.colour import recolour
+from detlab.train.augment.mosaic import Labels, blank_ignored
 
 
 def test_colour_changes_equal_the_standard_librarys_hsv():

@@ -11,7 +11,7 @@ from detlab.train import resume
 
 def weights(trainer, folder):
     list(trainer.train(folder))
-    return trainer.optimiser.average.state_dict()
+    return trainer.optimizer.average.state_dict()
 
 
 def same(one, other):
@@ -25,7 +25,7 @@ def test_a_resumed_training_ends_on_the_same_bits(make_trainer, tmp_path, case):
     unbroken = weights(make_trainer(**case), tmp_path / "unbroken")
     broken = make_trainer(**case)
     list(islice(broken.train(tmp_path / "broken"), 2))
-    assert any(gradient.any() for gradient in broken.optimiser.gradients)
+    assert any(gradient.any() for gradient in broken.optimizer.gradients)
     resumed = make_trainer(**case)
     assert same(unbroken, weights(resumed, tmp_path / "broken"))
     assert resumed.history[:2] == broken.history and "val/AP" in resumed.history[1]
@@ -82,17 +82,17 @@ def test_micro_batches_make_as_many_updates_as_whole_ones(make_trainer, tmp_path
     sizes = []
     trainer.objective.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0].pixels)))
     weights(trainer, tmp_path)
-    assert sizes == [2] * 6 and trainer.optimiser.updates == 3
+    assert sizes == [2] * 6 and trainer.optimizer.updates == 3
 
 
 def test_warm_up_and_decay_follow_the_recipe(make_trainer):
-    optimiser = make_trainer(epochs=10, warmup_epochs=2, nominal_batch=20).optimiser  # Three batches an epoch.
-    optimiser.update(3)
-    weight, norm, bias = optimiser.rule.param_groups
+    optimizer = make_trainer(epochs=10, warmup_epochs=2, nominal_batch=20).optimizer  # Three batches an epoch.
+    optimizer.update(3)
+    weight, norm, bias = optimizer.rule.param_groups
     assert weight["lr"] == norm["lr"] == pytest.approx(0.5 * 0.00901)
     assert bias["lr"] == pytest.approx((0.1 + 0.00901) / 2) and bias["momentum"] == pytest.approx((0.8 + 0.937) / 2)
-    optimiser.update(20)
-    assert [optimiser.is_due(step) for step in (24, 25)] == [False, True]
+    optimizer.update(20)
+    assert [optimizer.is_due(step) for step in (24, 25)] == [False, True]
     assert bias["lr"] == pytest.approx(0.01 * (1 - 0.6 * 0.99))
 
 
@@ -102,7 +102,7 @@ def test_muon_moves_a_hidden_kernel_equally_far_in_every_direction_and_adamw_mov
     before = stem.detach().clone(), hidden.detach().clone()
     stem.grad.normal_(std=0.01)
     hidden.grad.normal_(std=0.01).mul_(torch.linspace(0.1, 1, len(hidden)).view(-1, 1, 1, 1))
-    trainer.optimiser.update(0)
+    trainer.optimizer.update(0)
     # Adam's first step is the rate itself. Muon's is near an orthogonal matrix, times 0.2·√(its longer side).
     assert (stem - before[0]).abs().median().item() == pytest.approx(0.01, rel=1e-3)
     stretch = torch.linalg.svdvals((hidden - before[1]).flatten(1)) / (0.01 * 0.2 * (48 * 9) ** 0.5)
@@ -110,12 +110,12 @@ def test_muon_moves_a_hidden_kernel_equally_far_in_every_direction_and_adamw_mov
 
 
 def test_an_fp16_overflow_in_one_of_muons_kernels_skips_the_whole_step(make_trainer):
-    optimiser = make_trainer("drone-n", optimizer="muon", precision="fp16", warmup_epochs=0).optimiser
-    before = [value.detach().clone() for value in optimiser.parameters]
-    optimiser.scaler.scale(torch.ones(1))
-    optimiser.rule.param_groups[-1]["params"][0].grad.fill_(float("nan"))
-    optimiser.update(0)
-    assert all(map(torch.equal, before, optimiser.parameters))
+    optimizer = make_trainer("drone-n", optimizer="muon", precision="fp16", warmup_epochs=0).optimizer
+    before = [value.detach().clone() for value in optimizer.parameters]
+    optimizer.scaler.scale(torch.ones(1))
+    optimizer.rule.param_groups[-1]["params"][0].grad.fill_(float("nan"))
+    optimizer.update(0)
+    assert all(map(torch.equal, before, optimizer.parameters))
 
 
 @pytest.mark.parametrize("model", ["yolo11n", "yolo26n", "retinanet"])
@@ -138,7 +138,7 @@ def test_progress_names_the_run_the_epoch_the_losses_and_the_time_left(make_trai
 def test_the_stored_statistics_are_those_of_the_stored_weights(make_trainer, tmp_path):
     trainer = make_trainer(epochs=2, precision="fp32")
     weights(trainer, tmp_path)
-    stem = trainer.optimiser.average.network.model[0]
+    stem = trainer.optimizer.average.network.model[0]
     features = stem.conv(trainer.objective.images(next(trainer.loader.epoch(1))))
     torch.testing.assert_close(stem.bn.running_var, features.var((0, 2, 3)), rtol=1e-3, atol=1e-7)
     assert not stem.bn.training and stem.bn.momentum == 0.03
@@ -146,7 +146,7 @@ def test_the_stored_statistics_are_those_of_the_stored_weights(make_trainer, tmp
 
 def test_weights_spoilt_by_the_last_update_are_never_stored(make_trainer, tmp_path):
     trainer = make_trainer(epochs=1, nominal_batch=64)
-    trainer.optimiser.parameters[0].register_hook(lambda gradient: gradient * float("nan"))
+    trainer.optimizer.parameters[0].register_hook(lambda gradient: gradient * float("nan"))
     with pytest.raises(InputError, match="its gradient"):
         weights(trainer, tmp_path)
     assert resume.load_state(tmp_path) is None

@@ -27,8 +27,8 @@ def run(args: Namespace) -> None:
 
     import numpy as np
 
-    from detlab.data.card import DataCard
-    from detlab.data.database import check_port
+    from detlab.data.browse.database import check_port
+    from detlab.data.curation.data_card import DataCard
     from detlab.data.record import Dataset, Detections
     from detlab.errors import InputError
     from detlab.stages import curate
@@ -50,9 +50,9 @@ def run(args: Namespace) -> None:
     # A plain `kill` should save the last tags too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with curate.open_database(lab, afresh=False):
-        from detlab.data.browsing import Exclusions, serve
-        from detlab.data.catalogue import Catalogue
-        from detlab.data.mistakes import show_predictions
+        from detlab.data.browse.app import Exclusions, serve
+        from detlab.data.browse.fiftyone_dataset import Catalogue
+        from detlab.data.browse.mistakes import show_predictions
 
         name, key = curate.catalogue_name(lab, study), curate.catalogue_key(lab.curated, root)
         if (catalogue := Catalogue.reopen(name, key)) is None:

@@ -16,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> dict[str, Any]:
     from dataclasses import asdict
 
-    from detlab.stages.diagnosis import examine
+    from detlab.project.doctor import examine
 
     findings = list(examine())
     if not args.json:

@@ -19,8 +19,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> dict[str, Any]:
-    from detlab.data.boxes import count
-    from detlab.data.inspection import inspect
+    from detlab.data.curation.boxes import count
+    from detlab.data.curation.inspection import inspect
 
     dataset, problems = inspect(args.path, args.format, decode=not args.quick)
     counts = {name: count(split) for name, split in dataset.splits.items()}

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Any:
-    from detlab.models.catalogue import BUILT_IN, sure_strides
+    from detlab.models.built_in import BUILT_IN, sure_strides
     from detlab.study.model import ModelSettings
     from detlab.study.reading import assign, validate
 
@@ -48,9 +48,9 @@ def run(args: argparse.Namespace) -> Any:
         sure_strides(settings)  # Refuses a misspelt name before the seconds that torch takes to import.
 
     from detlab.models import stored
+    from detlab.models.build import build
     from detlab.models.checkpoint import read_checkpoint
     from detlab.models.detector import DenseDetector
-    from detlab.models.registry import build
     from detlab.models.size import measure
 
     image_size = args.image_size or 640

@@ -19,8 +19,8 @@ def run(args: Namespace) -> dict[str, Any]:
 
     lab = Lab.find()
     read_study(lab.params)  # A typing slip is refused before the stages' modules are loaded.
+    from detlab.project.plan import plan
     from detlab.stages.check import checked_study
-    from detlab.stages.plan import plan
 
     study = checked_study(lab)
     steps = plan(lab, study)
@@ -28,7 +28,7 @@ def run(args: Namespace) -> dict[str, Any]:
     jobs = [job for job in study.jobs if job.stage in waiting]
     hours: dict[str, float] = {}
     if args.estimate and jobs:
-        from detlab.stages.estimate import estimate
+        from detlab.project.estimate import estimate
 
         hours = estimate(lab, study, jobs)
     if not args.json:

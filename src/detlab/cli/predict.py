@@ -30,8 +30,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> dict[str, object]:
-    from detlab.deploy import outputs
-    from detlab.deploy.sources import files_in
+    from detlab.deploy.inference import outputs
+    from detlab.deploy.inference.sources import files_in
     from detlab.loading import load
 
     files_in(args.source)

@@ -17,8 +17,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Any:
     from detlab.study.lab import Lab
     from detlab.study.reading import read_study
-    from detlab.tracking.registry import open_registry
-    from detlab.tracking.review import promote, review
+    from detlab.tracking.registry.review import promote, review
+    from detlab.tracking.registry.versions import open_registry
 
     lab = Lab.find()
     study = read_study(lab.params)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from detlab.data.images import Image, fit, fitted_size, read_image
+from detlab.data.images import Image, fitted_size, read_image, resize_to_fit
 from detlab.data.record import Split
 from detlab.errors import InputError
 from detlab.files import file_digest, replacing
@@ -34,7 +34,7 @@ class ImageCache:
         source = self.root / self.split.files[index]
         if not source.is_file():
             raise InputError(f"{source} is missing. Mount the data, or set {machine.DATA.name} to where it is.")
-        image = fit(read_image(source), self.frame)
+        image = resize_to_fit(read_image(source), self.frame)
         if file_digest(source) != digest:
             raise InputError(f"{source} has changed since it was curated. Run `dvc repro` again.")
         if shutil.disk_usage(self.folder).free > RESERVE:

@@ -31,7 +31,7 @@ def fitted_size(size: tuple[int, int], frame: tuple[int, int]) -> tuple[int, int
     return max(1, round(size[0] * zoom)), max(1, round(size[1] * zoom))
 
 
-def fit(image: Image, frame: tuple[int, int]) -> Image:
+def resize_to_fit(image: Image, frame: tuple[int, int]) -> Image:
     """Bilinear, as Ultralytics' runtimes resize, so that an export sees what the model was trained on."""
     return cv2.resize(image, fitted_size((image.shape[1], image.shape[0]), frame), interpolation=cv2.INTER_LINEAR)
 
@@ -40,7 +40,7 @@ def _margins(fitted: tuple[int, int], frame: tuple[int, int]) -> tuple[int, int]
     return (frame[0] - fitted[0]) // 2, (frame[1] - fitted[1]) // 2
 
 
-def pad(image: Image, frame: tuple[int, int]) -> Image:
+def letterbox(image: Image, frame: tuple[int, int]) -> Image:
     """Centre a fitted image in a grey frame of (width, height)."""
     height, width = image.shape[:2]
     left, top = _margins((width, height), frame)
@@ -48,7 +48,7 @@ def pad(image: Image, frame: tuple[int, int]) -> Image:
     return cv2.copyMakeBorder(image, top, bottom, left, right, cv2.BORDER_CONSTANT, value=(GREY,) * 3)
 
 
-def restore(found: NDArray[np.float32], size: tuple[int, int], frame: tuple[int, int]) -> NDArray[np.float32]:
+def undo_letterbox(found: NDArray[np.float32], size: tuple[int, int], frame: tuple[int, int]) -> NDArray[np.float32]:
     """Move rows that start x1, y1, x2, y2 from the frame back onto the original image of `size`."""
     fitted = fitted_size(size, frame)
     corners = (found[:, :4] - np.tile(_margins(fitted, frame), 2)) * np.tile(np.divide(size, fitted), 2)

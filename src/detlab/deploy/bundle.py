@@ -6,9 +6,9 @@ from pathlib import Path
 import onnx
 
 from detlab.data.images import GREY
-from detlab.deploy.description import INPUT, OUTPUT, Description
+from detlab.deploy.benchmark.result import ExportResult
 from detlab.deploy.destination import own_files
-from detlab.deploy.result import ExportResult
+from detlab.deploy.metadata import INPUT, OUTPUT, Description
 from detlab.files import path_digest, write_json
 from detlab.study.evaluate import EvaluateSettings
 
@@ -29,7 +29,7 @@ def write_bundle(
     with own_files(out, MANIFEST, _CONTENTS) as draft:
         served = [Path(shutil.copyfile(onnx_file, draft / "model.onnx"))]
         if built.suffix == ".engine":
-            from detlab.deploy.engine import bare_engine
+            from detlab.deploy.runtimes.tensorrt_engine import bare_engine
 
             served = [draft / "model.plan"]
             served[0].write_bytes(bare_engine(built))

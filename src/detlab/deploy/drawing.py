@@ -2,8 +2,8 @@
 
 import cv2
 
+from detlab.data.curation.examples import class_colour
 from detlab.data.images import Image
-from detlab.data.pictures import class_colour
 from detlab.models.nms import Boxes
 
 

@@ -12,8 +12,8 @@ from detlab.flows.servers import turn
 from detlab.flows.study import REFUSED
 from detlab.study.lab import Lab
 from detlab.study.reading import read_study
-from detlab.tracking.registry import CHAMPION, open_registry
-from detlab.tracking.retiming import retime
+from detlab.tracking.registry.retiming import retime
+from detlab.tracking.registry.versions import CHAMPION, open_registry
 
 
 @flow(name="detlab-retime", log_prints=True)

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from detlab.flows import tether
+from detlab.flows import supervisor
 from detlab.tracking.credentials import redact
 
 
@@ -18,7 +18,7 @@ class Child:
         # DVC's stages call `detlab` by name, and a scheduler or Ray may have been started without this PATH.
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", tether.__file__, sys.executable, "-P", "-m", *command],
+            [sys.executable, "-I", "-S", supervisor.__file__, sys.executable, "-P", "-m", *command],
             cwd=folder,
             env={**os.environ, "PATH": path, "PYTHONUNBUFFERED": "1", **variables},
             stdin=subprocess.PIPE,

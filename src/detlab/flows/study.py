@@ -16,13 +16,13 @@ from detlab.flows.local import LocalStages
 from detlab.flows.servers import turn
 from detlab.flows.summary import post_summary
 from detlab.flows.tasks import cached, stage_task
-from detlab.stages.project import open_project
+from detlab.project.repository import open_project
 from detlab.study import machine
 from detlab.study.lab import Lab
 from detlab.study.reading import read_study
 
 if TYPE_CHECKING:
-    from detlab.flows.cluster import ClusterStages
+    from detlab.flows.ray.cluster import ClusterStages
 
 REFUSED = "Refused"
 """The name of a failed state whose cause is bad input."""
@@ -39,7 +39,7 @@ def study_flow(root: str, jobs: int | None = None) -> State[Any] | None:
             graph = Graph(stack.enter_context(open_project(lab)), study)
             local, cluster = stack.enter_context(LocalStages(lab, study, jobs)), None
             if machine.RAY.get():
-                from detlab.flows.cluster import ClusterStages
+                from detlab.flows.ray.cluster import ClusterStages
 
                 cluster = stack.enter_context(ClusterStages(lab, study, graph, local))
             walk = Walk(graph, local, cluster)

@@ -9,7 +9,7 @@ from detlab.flows import servers
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
 from detlab.tracking.credentials import redact
-from detlab.tracking.ledger import holdings
+from detlab.tracking.runs.ledger import holdings
 from detlab.tracking.store import Store
 
 

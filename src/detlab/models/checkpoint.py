@@ -8,7 +8,7 @@ import torch
 from ultralytics.nn import tasks
 
 from detlab.errors import InputError
-from detlab.models.card import ModelCard
+from detlab.models.model_card import ModelCard
 from detlab.models.plugin import Plugin
 from detlab.models.specs import check_spec
 from detlab.models.yolo import Network, Yolo

@@ -6,7 +6,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from detlab.errors import InputError, nearest
-from detlab.models.catalogue import BUILT_IN
+from detlab.models.built_in import BUILT_IN
 from detlab.study.machine import cache_folder
 
 RELEASE = "https://github.com/ultralytics/assets/releases/download/v8.4.0"
@@ -27,7 +27,7 @@ def locate(weights: str, root: Path | None) -> Path:
             f"{nearest(weights, PUBLISHED)}"
         )
     if not (path := cache_folder() / "weights" / file).exists():
-        from detlab.data.download import download
+        from detlab.data.sources.download import download
 
         with FileLock(path.with_suffix(".lock")):
             if not path.exists():

@@ -9,14 +9,14 @@ from ruamel.yaml import YAML, YAMLError
 from ultralytics.nn import tasks
 
 from detlab.errors import InputError, nearest
-from detlab.models.catalogue import Entry
+from detlab.models.built_in import BuiltInModel
 from detlab.models.plugin import Plugin, blaming
 
 Spec = dict[str, Any]
 _FOLDER = Path(ultralytics.__file__).parent / "cfg" / "models"
 
 
-def stock_spec(entry: Entry) -> Spec:
+def stock_spec(entry: BuiltInModel) -> Spec:
     if entry.yaml == "11/yolo11-p2.yaml":
         return _yolo11_p2() | {"scale": entry.scale}
     return read_spec(_FOLDER / str(entry.yaml)) | {"scale": entry.scale}

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from detlab.errors import InputError
 from detlab.files import write_json
-from detlab.models.card import WEIGHTS, ModelCard
+from detlab.models.build import build
 from detlab.models.detector import Detector, Part
-from detlab.models.registry import build
+from detlab.models.model_card import WEIGHTS, ModelCard
 from detlab.models.yolo import Yolo
 
 PLUGIN = "plugin.py"

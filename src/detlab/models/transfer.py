@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from detlab.errors import InputError
-from detlab.models.card import ModelCard
 from detlab.models.checkpoint import read_checkpoint
 from detlab.models.detector import Detector, Part
+from detlab.models.model_card import ModelCard
 from detlab.models.published import locate
 from detlab.models.stored import read_weights
 

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detlab.deploy.result import ExportResult
+from detlab.deploy.benchmark.result import ExportResult
 from detlab.report import charts
 from detlab.report.cells import PROTOCOL_NAMES
 from detlab.report.charts import Figure
-from detlab.report.evidence import Evidence, Scored
+from detlab.report.findings import Findings, Scored
 from detlab.report.results import Summary
 from detlab.report.statistics import estimate
-from detlab.score.diagnosis import RECALLS
+from detlab.score.error_analysis import RECALLS
 
 MOST_CLASSES = 20
 MOST_LABELS = 10
@@ -94,7 +94,7 @@ def _bar(values: list[float | None]) -> tuple[float, float | None]:
     return (spread.mean, spread.sd) if spread else (0, None)
 
 
-def by_class(evidence: Evidence, focus: list[Scored]) -> Figure:
+def by_class(evidence: Findings, focus: list[Scored]) -> Figure:
     labels, names = _commonest(focus[0]), list(focus[0].result.per_class)
     series = {
         model.result.name: [
@@ -108,7 +108,7 @@ def by_class(evidence: Evidence, focus: list[Scored]) -> Figure:
     return charts.finish(axes, "classes", "AP by class", caption)
 
 
-def by_size(evidence: Evidence, focus: list[Scored]) -> Figure:
+def by_size(evidence: Findings, focus: list[Scored]) -> Figure:
     sizes = {"APs": "small", "APm": "medium", "APl": "large"}
     known = focus[0].result.val["coco"].summary
     series = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from detlab.report import cells
 from detlab.report.cells import PROTOCOL_NAMES, counted
 from detlab.report.comparisons import difference
-from detlab.report.evidence import Evidence
+from detlab.report.findings import Findings
 from detlab.report.results import Results, Row, Summary
 
 
@@ -36,7 +36,7 @@ def _changes(results: Results) -> dict[str, list[Row]]:
     return {heading: group for heading, group in groups.items() if group}
 
 
-def _lead(evidence: Evidence, best: str, second: str) -> str:
+def _lead(evidence: Findings, best: str, second: str) -> str:
     lead = difference(evidence, best, second, evidence.protocol)
     if lead is None or lead.verdict is None:
         gaps = bool(evidence.missing_of(best) or evidence.missing_of(second))
@@ -47,7 +47,7 @@ def _lead(evidence: Evidence, best: str, second: str) -> str:
     return f"With {counted(lead.pairs, 'seed')} it cannot be told apart from {second}, the runner-up ({figures})."
 
 
-def _passed_over(evidence: Evidence, ranked: list[Summary]) -> Iterator[str]:
+def _passed_over(evidence: Findings, ranked: list[Summary]) -> Iterator[str]:
     """What a reader would ask about the runs that are not the answer."""
     study, (best, *rest) = evidence.study, ranked
     higher = [run for run in rest if run.AP and best.AP and run.AP.mean > best.AP.mean]
@@ -73,7 +73,7 @@ def _latencies(results: Results) -> list[Fact]:
     return facts or [Fact("Latency", "not measured", "This run is not in the study's exports")]
 
 
-def _warnings(evidence: Evidence, results: Results) -> list[str]:
+def _warnings(evidence: Findings, results: Results) -> list[str]:
     warnings = []
     if results.missing:
         total = counted(len(results.missing) + len(results.runs), "model")
@@ -87,7 +87,7 @@ def _warnings(evidence: Evidence, results: Results) -> list[str]:
     return warnings
 
 
-def answer(evidence: Evidence, results: Results, ranked: list[str]) -> Answer:
+def answer(evidence: Findings, results: Results, ranked: list[str]) -> Answer:
     warnings = _warnings(evidence, results)
     if not ranked:
         return Answer("No model has a score yet", [], [], {}, warnings)

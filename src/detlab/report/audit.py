@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from detlab.report.comparisons import difference, summarise
-from detlab.report.evidence import Evidence
+from detlab.report.findings import Findings
 from detlab.report.results import Audit, AuditRow, AuditTable, Finding
 from detlab.report.statistics import Difference
 from detlab.study.devices import same_hardware
@@ -26,7 +26,7 @@ def describe(study: Study, run: Run) -> str:
     return ", ".join([run.model, *texts])
 
 
-def _other_data(evidence: Evidence, paper: Paper) -> bool:
+def _other_data(evidence: Findings, paper: Paper) -> bool:
     if evidence.data is None or evidence.study.data.source == "demo":
         return True
     dataset = evidence.data.dataset
@@ -35,7 +35,7 @@ def _other_data(evidence: Evidence, paper: Paper) -> bool:
     return not (same and (1 - CURATED_AWAY) * paper.train_images <= train <= paper.train_images)
 
 
-def _obstacles(evidence: Evidence, paper: Paper, name: str) -> Iterator[str]:
+def _obstacles(evidence: Findings, paper: Paper, name: str) -> Iterator[str]:
     study = evidence.study
     if _other_data(evidence, paper):
         yield f"the data is not all of {paper.dataset}"
@@ -68,7 +68,7 @@ def judge(claim: Literal["better", "worse"] | None, claimed: float | None, ours:
     return "holds" if ours.verdict == claim else "cannot tell"
 
 
-def _latency(evidence: Evidence, name: str) -> float | None:
+def _latency(evidence: Findings, name: str) -> float | None:
     for export in evidence.exports:
         built = (export.run, export.runtime, export.precision) == (name, "tensorrt", "fp16")
         if built and export.passed and same_hardware(export.device, "T4"):
@@ -76,7 +76,7 @@ def _latency(evidence: Evidence, name: str) -> float | None:
     return None
 
 
-def _row(evidence: Evidence, paper: Paper, table: PublishedTable, name: str) -> AuditRow:
+def _row(evidence: Findings, paper: Paper, table: PublishedTable, name: str) -> AuditRow:
     published, study = table.rows[name], evidence.study
     against = other if (other := published.against or table.baseline) != name else None
     base = table.rows[against].AP if against else None
@@ -106,7 +106,7 @@ def _row(evidence: Evidence, paper: Paper, table: PublishedTable, name: str) -> 
     )
 
 
-def audit(evidence: Evidence, paper: Paper) -> Audit:
+def audit(evidence: Findings, paper: Paper) -> Audit:
     tables = [
         AuditTable(
             name=name,

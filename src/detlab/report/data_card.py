@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from detlab.data.card import DataCard
+from detlab.data.curation.data_card import DataCard
 from detlab.data.record import Dataset
 from detlab.report import cells, charts
 from detlab.report.charts import Figure
-from detlab.report.evidence import Curated
+from detlab.report.findings import Curated
 from detlab.report.layout import Block
 from detlab.report.sheets import Cell, Sheet
 from detlab.score.matching import Floats

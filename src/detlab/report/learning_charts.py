@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from detlab.report import charts
 from detlab.report.cells import PROTOCOL_NAMES
 from detlab.report.charts import Figure
-from detlab.report.evidence import Evidence, Scored
+from detlab.report.findings import Findings, Scored
 
 SHOWN_RANGE = 1e-7
 Epoch = dict[str, float]
@@ -29,7 +29,7 @@ def curve(models: list[Scored], read: Reading) -> dict[int, list[float]]:
     return dict(sorted(values.items()))
 
 
-def _curves(evidence: Evidence, names: list[str], read: Reading, y: str) -> charts.Axes | None:
+def _curves(evidence: Findings, names: list[str], read: Reading, y: str) -> charts.Axes | None:
     curves = {name: values for name in names if (values := curve(evidence.models_of(name), read))}
     if not curves:
         return None
@@ -43,7 +43,7 @@ def _curves(evidence: Evidence, names: list[str], read: Reading, y: str) -> char
     return axes
 
 
-def training(evidence: Evidence, names: list[str], group: str) -> list[Figure]:
+def training(evidence: Findings, names: list[str], group: str) -> list[Figure]:
     band = "Mean over seeds, with their range shaded."
     figures = []
     if axes := _curves(evidence, names, detection_loss, "Detection loss"):

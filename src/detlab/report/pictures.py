@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from detlab.report.cells import counted
 from detlab.report.charts import Figure, short
-from detlab.report.evidence import Scored
-from detlab.score.diagnosis import Box
+from detlab.report.findings import Scored
+from detlab.score.error_analysis import Box
 from detlab.score.examples import PROBES, Example, Examples
 
 TRUTH, IGNORED, FOUND, FALSE, MISSED = "#ffffff", "#98a2b3", "#22d3ee", "#ff3d71", "#ffd60a"

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
-from detlab.deploy.result import ExportResult
+from detlab.deploy.benchmark.result import ExportResult
 from detlab.errors import InputError
 from detlab.report.statistics import Difference, Estimate
 from detlab.score.result import Scores

@@ -6,7 +6,7 @@ from pathlib import PurePath
 import numpy as np
 
 from detlab.report import accuracy_charts, cells, data_card, learning_charts, pictures, tabulation
-from detlab.report.evidence import Evidence, Scored
+from detlab.report.findings import Findings, Scored
 from detlab.report.layout import Block, Section
 from detlab.report.results import Audit, Results
 from detlab.report.sheets import Cell, Sheet
@@ -18,14 +18,14 @@ MOST_NOTES = 4
 MOST_SIDE_BY_SIDE = 4
 
 
-def _models(evidence: Evidence, names: list[str]) -> list[Scored]:
+def _models(evidence: Findings, names: list[str]) -> list[Scored]:
     """One model of each run, at one seed where they share one."""
     runs = [models for name in dict.fromkeys(names) if (models := evidence.models_of(name))]
     uses = Counter(model.result.seed for models in runs for model in models)
     return [max(models, key=lambda model: uses[model.result.seed]) for models in runs]
 
 
-def _comparisons(evidence: Evidence, results: Results) -> list[Block]:
+def _comparisons(evidence: Findings, results: Results) -> list[Block]:
     judged = {
         frozenset((row.name, row.against))
         for table in results.tables
@@ -77,7 +77,7 @@ def _speed(results: Results) -> list[Block]:
     ]
 
 
-def _accuracy(evidence: Evidence, results: Results, focus: list[Scored]) -> list[Block]:
+def _accuracy(evidence: Findings, results: Results, focus: list[Scored]) -> list[Block]:
     if not focus:
         return []
     classes = evidence.classes
@@ -100,7 +100,7 @@ def _accuracy(evidence: Evidence, results: Results, focus: list[Scored]) -> list
     ]
 
 
-def _predictions(evidence: Evidence, focus: list[Scored]) -> list[Block]:
+def _predictions(evidence: Findings, focus: list[Scored]) -> list[Block]:
     if not (focus and evidence.examples):
         return []
     key = {
@@ -117,7 +117,7 @@ def _predictions(evidence: Evidence, focus: list[Scored]) -> list[Block]:
     return [Block(notes=notes, key=key, figures=figures, across=len(focus) + 1)]
 
 
-def _training(evidence: Evidence, results: Results) -> list[Block]:
+def _training(evidence: Findings, results: Results) -> list[Block]:
     names = [run.name for run in results.summaries if run.seeds]
     if len(names) <= MOST_CURVES:
         return [Block(figures=learning_charts.training(evidence, names, "all"))]
@@ -134,7 +134,7 @@ def _training(evidence: Evidence, results: Results) -> list[Block]:
     return blocks
 
 
-def _inside(evidence: Evidence, ranked: list[str], focus: list[Scored]) -> list[Block]:
+def _inside(evidence: Findings, ranked: list[str], focus: list[Scored]) -> list[Block]:
     if not (focus and evidence.examples):
         return []
     gated, surfaces = [], []
@@ -155,7 +155,7 @@ def _inside(evidence: Evidence, ranked: list[str], focus: list[Scored]) -> list[
     ]
 
 
-def _reproduce(evidence: Evidence, results: Results) -> list[Block]:
+def _reproduce(evidence: Findings, results: Results) -> list[Block]:
     made: dict[str, dict[str, list[str]]] = {}
     for model in evidence.scored:
         origin = model.origin
@@ -196,7 +196,7 @@ def _reproduce(evidence: Evidence, results: Results) -> list[Block]:
     return [Block(sheets=[Sheet.of("reproduce", "What made these results", caption, table)])]
 
 
-def sections(evidence: Evidence, results: Results, ranked: list[str], rival: str | None) -> list[Section]:
+def sections(evidence: Findings, results: Results, ranked: list[str], rival: str | None) -> list[Section]:
     focus = _models(evidence, [*ranked[:1], *filter(None, [rival])])
     test = tabulation.test_split(results)
     parts = {

@@ -6,7 +6,7 @@ from detlab.report import cells
 from detlab.report.audit import describe
 from detlab.report.cells import PROTOCOL_NAMES
 from detlab.report.comparisons import over_seeds
-from detlab.report.evidence import Evidence, Scored
+from detlab.report.findings import Findings, Scored
 from detlab.report.results import Audit, AuditRow, AuditTable, Comparison, Results, Row, Summary
 from detlab.report.sheets import NOTHING, Cell, Sheet
 from detlab.report.statistics import estimate
@@ -30,7 +30,7 @@ def _figures(run: Summary) -> dict[str, Cell]:
     }
 
 
-def summary(evidence: Evidence, results: Results) -> Sheet:
+def summary(evidence: Findings, results: Results) -> Sheet:
     study = evidence.study
     rows = [
         {
@@ -150,7 +150,7 @@ def _run(results: Results, name: str) -> dict[str, Cell]:
     return {"Run": cells.name(name), "Seeds": cells.seeds(next(run for run in results.summaries if run.name == name))}
 
 
-def sizes(evidence: Evidence, results: Results) -> Sheet:
+def sizes(evidence: Findings, results: Results) -> Sheet:
     titles = {"AP": "All", "APs": "Small", "APm": "Medium", "APl": "Large"}
     rows = [
         _run(results, name)

@@ -9,7 +9,7 @@ from detlab.report import charts, page
 from detlab.report.answer import answer
 from detlab.report.audit import audit
 from detlab.report.comparisons import compare_tables, ranking, rival, summarise
-from detlab.report.evidence import Evidence, Scored
+from detlab.report.findings import Findings, Scored
 from detlab.report.learning_charts import curve, detection_loss
 from detlab.report.results import RESULTS, Results, RunRow
 from detlab.report.sections import sections
@@ -29,7 +29,7 @@ def _row(model: Scored) -> RunRow:
     )
 
 
-def results_of(evidence: Evidence) -> Results:
+def results_of(evidence: Findings) -> Results:
     study = evidence.study
     summaries = [summarise(evidence, name, evidence.protocol) for name in study.all_runs]
     return Results(
@@ -59,7 +59,7 @@ def _metrics(results: Results) -> dict[str, Any]:
     return metrics
 
 
-def _plots(evidence: Evidence, results: Results) -> dict[str, bytes]:
+def _plots(evidence: Findings, results: Results) -> dict[str, bytes]:
     """For `dvc plots`, which draws one line for each file. `curves.csv` is the best run's."""
 
     def losses(name: str | None) -> list[list[Value]]:
@@ -84,7 +84,7 @@ def _write_folder(folder: Path, files: dict[str, bytes]) -> None:
             (draft / name).write_bytes(content)
 
 
-def write(evidence: Evidence, folder: Path) -> Results:
+def write(evidence: Findings, folder: Path) -> Results:
     results = results_of(evidence)
     ranked = ranking(evidence, results.summaries)
     with charts.styled():

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from detlab.data.record import NO_CLASS, Split
 from detlab.files import write_json
-from detlab.score.diagnosis import Box
+from detlab.score.error_analysis import Box
 
 INDEX = "examples.json"
 PROBES = "probes.npz"
@@ -45,11 +45,13 @@ def choose(split: Split) -> list[int]:
 def store(folder: Path, key: str, split: Split, images: Path) -> None:
     from PIL import Image
 
-    from detlab.data.images import fit, read_image
+    from detlab.data.images import read_image, resize_to_fit
 
     examples = []
     for place, image in enumerate(choose(split)):
-        Image.fromarray(fit(read_image(images / split.files[image]), FRAME)).save(folder / f"{place}.jpg", quality=90)
+        Image.fromarray(resize_to_fit(read_image(images / split.files[image]), FRAME)).save(
+            folder / f"{place}.jpg", quality=90
+        )
         own = split.select([image])
         examples.append(
             Example(

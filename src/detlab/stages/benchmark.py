@@ -6,19 +6,18 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from detlab.deploy.records import Measurement
-from detlab.deploy.result import Proof
+from detlab.deploy.benchmark.records import Measurement
+from detlab.deploy.benchmark.result import Proof
 from detlab.errors import InputError
 from detlab.files import is_intact, remove, sealing, write_json
 from detlab.stages import export
-from detlab.stages.entries import ENGINE, MEASURING_CODE, Entry, entries, measured_settings, needed_hardware
 from detlab.stages.export_results import result_of
+from detlab.stages.target_exports import ENGINE, TargetExport, measured_settings, needed_hardware, target_exports
 from detlab.study import devices, machine
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
 from detlab.study.targets import Target
 
-CODE = (*MEASURING_CODE, "stages/entries.py")
 _SETTINGS = "target.json"
 
 
@@ -60,11 +59,11 @@ def obstacle(target: Target) -> str | None:
 
 
 def pending(lab: Lab, study: Study, name: str) -> bool:
-    return not all(entry.done for entry in entries(lab, study, name)) and not obstacle(study.targets[name])
+    return not all(entry.done for entry in target_exports(lab, study, name)) and not obstacle(study.targets[name])
 
 
 def run(lab: Lab, study: Study, name: str) -> None:
-    target, folder, listed = study.targets[name], lab.benchmarks / name, entries(lab, study, name)
+    target, folder, listed = study.targets[name], lab.benchmarks / name, target_exports(lab, study, name)
     write_json(folder / _SETTINGS, inputs(lab, study, name))
     intact = {entry.folder for entry in listed if is_intact(entry.folder)}
     for path in set(folder.iterdir()) - {folder / _SETTINGS, *intact}:
@@ -87,11 +86,11 @@ def run(lab: Lab, study: Study, name: str) -> None:
             print(f"{entry.job.label} on {name}: {figures}{row.status}.", *row.problems, file=sys.stderr)
 
 
-def _measure(entry: Entry, device: str) -> None:
+def _measure(entry: TargetExport, device: str) -> None:
     from detlab.data.record import Dataset
-    from detlab.deploy import packing
-    from detlab.deploy.latency import time_file
-    from detlab.deploy.proof import prove
+    from detlab.deploy.benchmark.latency import time_file
+    from detlab.deploy.benchmark.verify import verify
+    from detlab.deploy.export import packing
     from detlab.deploy.runtimes import open_runner
     from detlab.deploy.runtimes.base import Options
 
@@ -107,7 +106,7 @@ def _measure(entry: Entry, device: str) -> None:
         file, proof = entry.file, Proof()
         with devices.using(device):
             if target.runtime == "tensorrt":
-                from detlab.deploy.engine import build_engine
+                from detlab.deploy.runtimes.tensorrt_engine import build_engine
 
                 file = draft / ENGINE
                 calibration = files.get(packing.calibration_split(target.calibration_images), [])
@@ -116,7 +115,7 @@ def _measure(entry: Entry, device: str) -> None:
                 except RuntimeError as error:
                     proof.problems.append(f"TensorRT built no engine: {str(error).replace(f'{lab.root}/', '')}")
             if file.exists():
-                proof = prove(open_runner(file, options), target.precision, dataset, images, study.evaluate)
+                proof = verify(open_runner(file, options), target.precision, dataset, images, study.evaluate)
         timed = time_file(file, options, files["val"], target.timing, study.evaluate) if proof.runs else None
         emulated = (target.runtime, target.precision, device) == ("onnxruntime", "fp16", "cpu")
         Measurement(

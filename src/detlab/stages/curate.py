@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from detlab.data.exclusions import read_exclusions
-from detlab.data.manifest import Manifest
+from detlab.data.curation.exclusions import read_exclusions
+from detlab.data.sources.manifest import Manifest
 from detlab.errors import InputError
 from detlab.files import path_digest, replacing, value_digest
 from detlab.stages import fetch
@@ -15,10 +15,6 @@ from detlab.study.data import DataSettings
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
 
-_MODULES = (
-    "boxes card catalogue curation images intake likeness limits listing naming pictures problems record selection"
-)
-CODE = ("data/formats", *(f"data/{module}.py" for module in _MODULES.split()))
 UNCURATED = "uncurated.npz"
 """The dataset with its faults, from which `detlab browse` rebuilds the database."""
 
@@ -29,11 +25,11 @@ def inputs(lab: Lab, study: Study) -> dict[str, Any]:
 
 
 def run(lab: Lab, study: Study) -> None:
-    from detlab.data.boxes import count
-    from detlab.data.card import DataCard
-    from detlab.data.curation import curate
-    from detlab.data.intake import take_in
-    from detlab.data.pictures import draw_examples
+    from detlab.data.curation.boxes import count
+    from detlab.data.curation.data_card import DataCard
+    from detlab.data.curation.examples import draw_examples
+    from detlab.data.curation.intake import take_in
+    from detlab.data.curation.rules import curate
 
     data, root = study.data, lab.images(study.data)
     if (manifest := Manifest.read(lab.fetched)) is None:
@@ -41,7 +37,7 @@ def run(lab: Lab, study: Study) -> None:
     _verify(lab, data, manifest)
     intake = take_in(root, manifest.files, data, lab.state / "hashes")
     with open_database(lab, afresh=True), replacing(lab.curated) as draft:
-        from detlab.data.catalogue import Catalogue
+        from detlab.data.browse.fiftyone_dataset import Catalogue
 
         catalogue = Catalogue.build(catalogue_name(lab, study), intake.dataset, root, data.flight)
         for finding in intake.findings:
@@ -70,7 +66,7 @@ def run(lab: Lab, study: Study) -> None:
 
 
 def open_database(lab: Lab, afresh: bool) -> AbstractContextManager[None]:
-    from detlab.data.database import connected
+    from detlab.data.browse.database import connected
 
     return connected(lab.state / "fiftyone", afresh)
 

@@ -9,7 +9,7 @@ import psutil
 
 from detlab.errors import InputError
 from detlab.files import write_text
-from detlab.stages import check, inputs, training
+from detlab.stages import check, inputs, train
 from detlab.study import devices
 from detlab.study.lab import Lab
 
@@ -40,7 +40,7 @@ def _run(lab: Lab, stage: str, args: list[str]) -> None:
         module.run(lab, study, *args)
     inputs.verify(lab, study, stage, *args[:1])
     if stage == "evaluate":
-        training.forget_finished(lab, study)
+        train.forget_finished(lab, study)
 
 
 def _exit_with_dvc() -> None:

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from detlab.files import is_intact, read_keyed, remove, replacing, sealing, value_digest
-from detlab.models.card import CARD, WEIGHTS
-from detlab.stages.inputs import code_digest, content_digest
+from detlab.models.model_card import CARD, WEIGHTS
+from detlab.stages.inputs import content_digest
+from detlab.stages.source_code import code_digest
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study
 from detlab.study.workers import side_by_side
@@ -18,17 +19,6 @@ if TYPE_CHECKING:
     from detlab.data.record import Dataset
     from detlab.score.result import RunResult
 
-DETECTION_CODE = (
-    "models",
-    "data/ahead.py",
-    "data/cache.py",
-    "data/images.py",
-    "data/record.py",
-    *(f"deploy/{name}.py" for name in ("description", "evaluation", "pipeline", "slicing")),
-    *(f"deploy/runtimes/{name}.py" for name in ("__init__", "base", "torch")),
-)
-"""What `detect_split` runs."""
-CODE = (*DETECTION_CODE, "score", "stages/examining.py")
 FOLDER_OF_EXAMPLES = "examples"
 
 
@@ -51,7 +41,7 @@ class Scorer:
 
     @cached_property
     def _examples_key(self) -> str:
-        return value_digest([code_digest(CODE), content_digest(self.lab.record)])
+        return value_digest([code_digest(__name__), content_digest(self.lab.record)])
 
     def key(self, job: Job) -> str:
         model = [content_digest(self.lab.model(job) / name) for name in (WEIGHTS, CARD)]
@@ -94,11 +84,11 @@ class Scorer:
             tqdm.write(f"{job.label}: {figures} ({result.protocol} protocol)", file=sys.stderr)
 
     def _score_one(self, home: Path, job: Job) -> "RunResult":
-        from detlab.stages.examining import examine
+        from detlab.stages.evaluate_model import evaluate_model
 
         model, images = self.lab.model(job), self.lab.images(self.study.data)
         with sealing(home / job.label) as draft:
-            return examine(job, model, self._dataset, images, self.study.evaluate, self.key(job), draft)
+            return evaluate_model(job, model, self._dataset, images, self.study.evaluate, self.key(job), draft)
 
 
 def run(lab: Lab, study: Study) -> None:

@@ -6,12 +6,13 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from detlab.deploy.forms import Form
-from detlab.deploy.records import Exported
+from detlab.deploy.benchmark.records import Exported
+from detlab.deploy.export.forms import Form
 from detlab.files import is_intact, read_keyed, remove, sealing, value_digest, write_json
-from detlab.models.card import CARD, WEIGHTS, ModelCard
-from detlab.stages.evaluate import DETECTION_CODE, Scorer
-from detlab.stages.inputs import code_digest, content_digest
+from detlab.models.model_card import CARD, WEIGHTS, ModelCard
+from detlab.stages.evaluate import Scorer
+from detlab.stages.inputs import content_digest
+from detlab.stages.source_code import code_digest
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study
 from detlab.study.workers import side_by_side
@@ -19,13 +20,6 @@ from detlab.study.workers import side_by_side
 if TYPE_CHECKING:
     from detlab.data.record import Dataset
 
-CODE = (
-    *DETECTION_CODE,
-    "score",
-    *(f"deploy/{name}.py" for name in ("exporting", "forms", "graph", "graph_nms", "half", "packing", "probes")),
-    *(f"deploy/{name}.py" for name in ("quantizing", "records", "tensorrt_operators", "tracing")),
-    *(f"deploy/runtimes/{name}.py" for name in ("onnxruntime", "openvino")),
-)
 # No run's label can be this, since a label ends in its seed.
 VALIDATION = "validation"
 _PACKED = "packed.json"
@@ -59,7 +53,7 @@ def folder_of(lab: Lab, job: Job, form: Form) -> Path:
 
 
 def _data_key(lab: Lab) -> list[str]:
-    return [code_digest((*CODE, "stages/export.py")), content_digest(lab.record)]
+    return [code_digest(__name__), content_digest(lab.record)]
 
 
 def _key(lab: Lab, study: Study, job: Job, form: Form) -> str:
@@ -88,7 +82,7 @@ class _Work:
         folder, settings = self.lab.exports / VALIDATION, _packing(self.study)
         key = value_digest([_data_key(self.lab), settings])
         if not (read_keyed(folder / _PACKED, key) and is_intact(folder)):
-            from detlab.deploy.packing import pack
+            from detlab.deploy.export.packing import pack
 
             with sealing(folder) as draft:
                 pack(self.dataset, self.images, folder=draft, **settings)
@@ -103,8 +97,8 @@ class _Work:
         ]
 
     def export(self, job: Job) -> None:
-        from detlab.deploy.evaluation import validate
-        from detlab.deploy.exporting import Exporter, Written
+        from detlab.deploy.export.exporter import Exporter, Written
+        from detlab.deploy.inference.evaluation import validate
         from detlab.deploy.runtimes import open_runner
         from detlab.deploy.runtimes.base import Options
         from detlab.score.result import RunResult

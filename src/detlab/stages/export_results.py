@@ -1,18 +1,18 @@
 """Judges each export on each target, from whatever has been built and measured."""
 
-from detlab.deploy.records import Measurement
-from detlab.deploy.result import ExportResult
-from detlab.stages.entries import Entry, needed_hardware
+from detlab.deploy.benchmark.records import Measurement
+from detlab.deploy.benchmark.result import ExportResult
+from detlab.stages.target_exports import TargetExport, needed_hardware
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
 
 
 def results(lab: Lab, study: Study) -> list[ExportResult]:
     """One row for each exported run and target, however little has been built or measured."""
-    return [result_of(Entry(lab, study, name, job)) for job in study.exported_jobs for name in study.targets]
+    return [result_of(TargetExport(lab, study, name, job)) for job in study.exported_jobs for name in study.targets]
 
 
-def result_of(entry: Entry) -> ExportResult:
+def result_of(entry: TargetExport) -> ExportResult:
     target, exported, measured = entry.target, entry.exported, entry.measurement
     row = ExportResult(
         run=entry.job.name,

@@ -4,23 +4,21 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from detlab.data.manifest import Manifest, scan
-from detlab.data.official import archives_of
+from detlab.data.sources.manifest import Manifest, scan
+from detlab.data.sources.official import archives_of
 from detlab.errors import InputError, nearest
 from detlab.files import remove, replacing, value_digest
-from detlab.stages.inputs import code_digest
+from detlab.stages.source_code import code_digest
 from detlab.study import machine
 from detlab.study.data import NAMED_SOURCES, DataSettings
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
 
-CODE = ("data/archives.py", "data/demo.py", "data/listing.py", "data/manifest.py", "data/official.py")
-
 
 def inputs(lab: Lab, study: Study) -> dict[str, Any]:
     data = study.data
     if data.source == "demo":
-        return {"demo": data.demo.model_dump(), "generator": code_digest(["data/demo.py"])}
+        return {"demo": data.demo.model_dump(), "generator": code_digest("detlab.data.sources.demo")}
     archives = {archive.name: archive.checksum for archive in archives_of(data)}
     # The name tells a folder that this machine lacks from one that the study has stopped naming.
     return {"name": value_digest(data.source), "archives": archives, "keep_copy": data.keep_copy}
@@ -60,7 +58,7 @@ def run(lab: Lab, study: Study) -> None:
     data, recorded = study.data, _recorded(lab, study)
     if data.source == "demo":
         if recorded is None or _hashes(lab, data) != recorded.files:
-            from detlab.data.demo import generate
+            from detlab.data.sources.demo import generate
 
             with replacing(lab.images(data)) as draft:
                 generate(draft, data.demo)
@@ -69,7 +67,7 @@ def run(lab: Lab, study: Study) -> None:
             cure = f"delete {lab.fetched / 'manifest.json'}" if archives_of(data) else f"set {machine.DATA.name}"
             print(f"The source is not on this machine, so its manifest is kept. To read the source, {cure}.")
             return
-        from detlab.data.archives import install
+        from detlab.data.sources.archives import install
 
         check(lab, study)
         for archive in archives_of(data):

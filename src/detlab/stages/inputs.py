@@ -4,16 +4,15 @@
 on the originals would file a result under whatever they had been edited into meanwhile.
 """
 
-from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import detlab
 from detlab.errors import InputError
-from detlab.files import file_digest, json_text, path_digest, read_json, value_digest
+from detlab.files import file_digest, json_text, path_digest, read_json
+from detlab.stages.source_code import code_digest, statements
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
 
@@ -24,17 +23,7 @@ SNAPSHOT = "study.json"
 
 
 def module_of(stage: str) -> ModuleType:
-    return import_module(f"detlab.stages.{'training' if stage in TRAININGS else stage}")
-
-
-@cache
-def _source_digest(path: str) -> str:
-    return path_digest(Path(detlab.__file__).parent / path)
-
-
-def code_digest(paths: Iterable[str]) -> str:
-    """The hash of some of detlab's files and folders. It is the same in a checkout and in an installed wheel."""
-    return value_digest({path: _source_digest(path) for path in paths})
+    return import_module(f"detlab.stages.{'train' if stage in TRAININGS else stage}")
 
 
 @cache
@@ -52,8 +41,7 @@ def content_digest(path: Path) -> str:
 
 def describe(lab: Lab, study: Study, stage: str, *args: str) -> dict[str, Any]:
     module = module_of(stage)
-    own = f"stages/{module.__name__.rpartition('.')[2]}.py"
-    return {"code": code_digest((*module.CODE, own)), "settings": module.inputs(lab, study, *args)}
+    return {"code": code_digest(module.__name__), "settings": module.inputs(lab, study, *args)}
 
 
 def _file_of(stage: str, *args: str) -> str:
@@ -78,7 +66,7 @@ def frozen_study(lab: Lab) -> Study:
 
 def verify(lab: Lab, study: Study, stage: str, *args: str) -> None:
     """Refuse to go on if the code or a user's file is no longer what the result would be filed under."""
-    _source_digest.cache_clear()
+    statements.cache_clear()
     frozen = read_json(lab.inputs / _file_of(stage, *args))
     now = describe(lab, study, stage, *args)
     if json_text(now) != json_text(frozen):

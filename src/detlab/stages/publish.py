@@ -7,14 +7,12 @@ from detlab.errors import InputError, nearest
 from detlab.report.results import Results
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
-from detlab.tracking import ledger, runs
-from detlab.tracking.contents import report_entry, training_entry
-from detlab.tracking.entry import Entry
-from detlab.tracking.live import Outbox
-from detlab.tracking.relay import Relay
+from detlab.tracking.runs import ledger, writing
+from detlab.tracking.runs.contents import report_entry, training_entry
+from detlab.tracking.runs.live import Outbox
+from detlab.tracking.runs.run_record import RunRecord
+from detlab.tracking.runs.uploader import Uploader
 from detlab.tracking.store import Store, Unreachable
-
-CODE = ("tracking",)
 
 
 def inputs(lab: Lab, study: Study) -> Any:
@@ -50,28 +48,28 @@ def run(lab: Lab, study: Study) -> None:
         outbox.dismissal.touch()
 
 
-def _entries(lab: Lab, study: Study, results: Results) -> list[Entry]:
+def _entries(lab: Lab, study: Study, results: Results) -> list[RunRecord]:
     return [*(training_entry(lab, study, results, job) for job in study.jobs), report_entry(lab, study)]
 
 
-def _lacks(store: Store, study: Study, entries: list[Entry]) -> bool:
+def _lacks(store: Store, study: Study, entries: list[RunRecord]) -> bool:
     return not ledger.holdings(store, study.name).digests.issuperset(entry.digest for entry in entries)
 
 
-def _publish(lab: Lab, study: Study, results: Results, entries: list[Entry]) -> None:
+def _publish(lab: Lab, study: Study, results: Results, entries: list[RunRecord]) -> None:
     from tqdm import tqdm
 
-    from detlab.tracking.offer import offer
-    from detlab.tracking.registry import open_registry
+    from detlab.tracking.registry.register import register
+    from detlab.tracking.registry.versions import open_registry
 
     store, (*trainings, report) = Store.of(lab), entries
     with open_registry(lab, study) as registry:
         client = registry.client
         with Outbox(lab).writing_lock:
-            Relay(lab).send(client)
+            Uploader(lab).send(client)
             shown = tqdm(trainings, desc="Publishing", unit="run", disable=None)
-            run_ids = {entry.name: runs.publish(client, store, entry) for entry in shown}
-        outcome = offer(lab, study, results, registry, run_ids)
+            run_ids = {entry.name: writing.publish(client, store, entry) for entry in shown}
+        outcome = register(lab, study, results, registry, run_ids)
         # Last, so that a study whose registration was cut short still counts as unpublished.
-        runs.publish(client, store, report)
+        writing.publish(client, store, report)
     print(f"The MLflow experiment '{study.name}' holds every training and the report. {outcome}")

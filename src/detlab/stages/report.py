@@ -4,11 +4,11 @@ import sys
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
-from detlab.deploy.result import ExportResult
+from detlab.deploy.benchmark.result import ExportResult
 from detlab.errors import InputError
 from detlab.files import read_json
-from detlab.models.card import CARD, ModelCard
-from detlab.stages import curate, export_results, fetch, training
+from detlab.models.model_card import CARD, ModelCard
+from detlab.stages import curate, export_results, fetch, train
 from detlab.stages.evaluate import Scorer
 from detlab.stages.inputs import content_digest
 from detlab.study import devices
@@ -16,18 +16,8 @@ from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study
 
 if TYPE_CHECKING:
-    from detlab.report.evidence import Evidence
+    from detlab.report.findings import Findings
     from detlab.report.results import Reason
-
-CODE = (
-    "report",
-    "score",
-    "data/card.py",
-    "data/record.py",
-    *(f"deploy/{name}.py" for name in ("forms", "records", "result")),
-    *(f"stages/{name}.py" for name in ("entries", "evaluate", "export", "export_results")),
-    "study/tables.py",
-)
 
 
 def inputs(lab: Lab, study: Study) -> dict[str, Any]:
@@ -35,23 +25,23 @@ def inputs(lab: Lab, study: Study) -> dict[str, Any]:
 
 
 def _why_missing(lab: Lab, study: Study, job: Job) -> "Reason":
-    if training.is_finished(lab, study, job):
+    if train.is_finished(lab, study, job):
         return "not scored"
-    if lab.record.is_file() and training.resume_folder(lab, study, job).exists():
+    if lab.record.is_file() and train.resume_folder(lab, study, job).exists():
         return "unfinished or failed"
     return "out of date" if (lab.model(job) / CARD).is_file() else "not trained"
 
 
-def gather(lab: Lab, study: Study, data_is_current: bool = True) -> "Evidence":
+def gather(lab: Lab, study: Study, data_is_current: bool = True) -> "Findings":
     """Only what was made as the study now asks; anything else is listed as missing."""
     from detlab.data.record import Dataset
-    from detlab.report.evidence import Curated, Evidence, Scored
+    from detlab.report.findings import Curated, Findings, Scored
     from detlab.report.results import Missing
     from detlab.score.result import RunResult
 
     scorer, scored, missing = Scorer(lab, study), [], []
     for job in study.jobs:
-        scores = scorer.scores(job) if training.is_finished(lab, study, job) else None
+        scores = scorer.scores(job) if train.is_finished(lab, study, job) else None
         if scores and (origin := ModelCard.read(lab.model(job)).origin):
             scored.append(Scored(RunResult.read(scores), origin, lab.model(job), scores))
         else:
@@ -64,9 +54,9 @@ def gather(lab: Lab, study: Study, data_is_current: bool = True) -> "Evidence":
         for row in export_results.results(lab, study)
     ]
     if not lab.record.is_file():
-        return Evidence(study, None, scored, missing, exports, None)
+        return Findings(study, None, scored, missing, exports, None)
     data = Curated(Dataset.load(lab.record), content_digest(lab.record), lab.curated, data_is_current)
-    return Evidence(study, data, scored, missing, exports, scorer.examples())
+    return Findings(study, data, scored, missing, exports, scorer.examples())
 
 
 def run(lab: Lab, study: Study, data_is_current: bool = True) -> None:
@@ -78,7 +68,7 @@ def run(lab: Lab, study: Study, data_is_current: bool = True) -> None:
 
 def run_early(lab: Lab, study: Study, score: bool) -> None:
     """For a study that is part done. New scores go outside runs/, where `evaluate` later finds them."""
-    if score and (finished := [job for job in study.jobs if training.is_finished(lab, study, job)]):
+    if score and (finished := [job for job in study.jobs if train.is_finished(lab, study, job)]):
         scorer = Scorer(lab, study)
         try:
             with devices.using(devices.torch_device()):

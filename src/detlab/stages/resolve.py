@@ -1,11 +1,9 @@
 """Writes each student the hash of its own teacher, so that a changed teacher retrains its students and no others."""
 
 from detlab.files import replacing, write_json
-from detlab.stages.training import lesson
+from detlab.stages.train import lesson
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
-
-CODE = ()
 
 
 def inputs(lab: Lab, study: Study) -> dict[str, str]:

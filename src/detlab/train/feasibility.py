@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from detlab.errors import InputError
 from detlab.files import file_digest
-from detlab.models.catalogue import sure_strides
+from detlab.models.built_in import sure_strides
 from detlab.study.model import TORCHVISION, ModelSettings
 from detlab.study.schema import Run, Student, Teacher
-from detlab.train.pairing import pair_maps
+from detlab.train.distill.pairing import pair_maps
 
 # The dataset is not read yet, and nothing that is checked here depends on its classes.
 _CLASSES = ["object"]
@@ -55,9 +55,9 @@ def _build_once(settings: str, digests: tuple[str, ...], root: Path) -> _Outline
 def _build(settings: ModelSettings, weights: str | None, root: Path) -> _Outline:
     import torch
 
+    from detlab.models.build import build
     from detlab.models.detector import DenseDetector
     from detlab.models.plugin import blaming
-    from detlab.models.registry import build
     from detlab.models.transfer import transfer
 
     detector = build(settings, len(_CLASSES), root).eval()

@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from detlab.data.ahead import map_ahead
 from detlab.data.cache import ImageCache
+from detlab.data.prefetch import prefetch
 from detlab.errors import InputError
 from detlab.study.train import TrainSettings
-from detlab.train.assigner import Grid, Pairs, list_pairs
+from detlab.train.augment.mosaic import Composer, Labels, blank_ignored
 from detlab.train.hardware import Hardware
-from detlab.train.mosaic import Composer, Labels, blank_ignored
+from detlab.train.losses.assigner import Grid, Pairs, list_pairs
 
 
 class Batch(NamedTuple):
@@ -76,7 +76,7 @@ class Loader:
         places = np.arange(self.steps * self.settings.batch).reshape(self.steps, self.hardware.processes, -1)
         parts = places[:, self.hardware.rank].reshape(-1, self.size)
         load, workers = partial(self._load, epoch, order), self.hardware.workers
-        for batch in map_ahead(load, parts, workers, workers + 1) if workers else map(load, parts):
+        for batch in prefetch(load, parts, workers, workers + 1) if workers else map(load, parts):
             yield tree_map_only(Tensor, lambda tensor: tensor.to(self.hardware.device, non_blocking=True), batch)
 
     def _load(self, epoch: int, order: np.ndarray, places: np.ndarray) -> Batch:

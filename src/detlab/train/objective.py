@@ -8,12 +8,12 @@ from torch import Tensor, nn
 
 from detlab.models.detector import DenseDetector, Detector, SelfTrainingDetector
 from detlab.study.schema import Run
-from detlab.train.assigner import Grid
-from detlab.train.colour import recolour
-from detlab.train.detection_loss import DetectionLoss, Logits, run_branch
-from detlab.train.distillation import Distiller
+from detlab.train.augment.colour import recolour
+from detlab.train.distill.distiller import Distiller
 from detlab.train.hardware import Hardware
 from detlab.train.loader import Batch
+from detlab.train.losses.assigner import Grid
+from detlab.train.losses.detection_loss import DetectionLoss, Logits, run_branch
 
 # A head with a one-to-one branch moves its effort there as training goes on.
 FIRST_ONE_TO_MANY_SHARE, LAST_ONE_TO_MANY_SHARE = 0.8, 0.1

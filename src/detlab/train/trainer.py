@@ -18,20 +18,31 @@ from detlab.data.cache import ImageCache
 from detlab.data.record import Dataset
 from detlab.errors import InputError
 from detlab.models.detector import Detector
+from detlab.study.evaluate import EvaluateSettings
 from detlab.study.schema import Job, Student
 from detlab.train import resume
-from detlab.train.distillation import Distiller
+from detlab.train.distill.distiller import Distiller
 from detlab.train.hardware import prepare
 from detlab.train.loader import Batch, Loader
 from detlab.train.objective import Objective
-from detlab.train.optimiser import Optimiser
+from detlab.train.optimizer import Optimizer
+from detlab.train.precise_bn import MOST_BATCHES, precise_bn
 from detlab.train.progress import Progress
-from detlab.train.settling import MOST_BATCHES, settle
 from detlab.train.validation import validate
 
 
 class Trainer:
-    def __init__(self, job: Job, detector: Detector, teacher: Detector | None, dataset: Dataset, images: Path) -> None:
+    def __init__(
+        self,
+        job: Job,
+        detector: Detector,
+        teacher: Detector | None,
+        dataset: Dataset,
+        images: Path,
+        evaluate: EvaluateSettings | None = None,
+    ) -> None:
+        """`evaluate` says how the training curve is scored."""
+        self.evaluate = evaluate or EvaluateSettings()
         self.job, self.settings, self.dataset = job, job.run.train, dataset
         self.hardware = prepare(self.settings, len(dataset.splits["train"]), detector)
         distiller = None
@@ -45,7 +56,7 @@ class Trainer:
         self.parallel = None
         if self.hardware.processes > 1:
             self.parallel = DistributedDataParallel(self.objective)
-        self.optimiser = Optimiser(self.objective, detector, self.settings, self.loader.steps, self.hardware)
+        self.optimizer = Optimizer(self.objective, detector, self.settings, self.loader.steps, self.hardware)
         self.history: list[dict[str, float]] = []
         self.gradient_norms: dict[str, float] = {}
 
@@ -64,13 +75,15 @@ class Trainer:
         for epoch in range(len(self.history), self.settings.epochs):
             started = time.perf_counter()
             figures = self.run_epoch(epoch, progress)
-            row = {"epoch": epoch + 1, "lr": self.optimiser.rate(epoch), "seconds": time.perf_counter() - started}
+            row = {"epoch": epoch + 1, "lr": self.optimizer.rate(epoch), "seconds": time.perf_counter() - started}
             if self.leads and epoch + 1 == self.settings.epochs:
                 self._settle(epoch)
             interval = self.settings.validate_every
             if self.leads and interval and (epoch + 1) % interval == 0:
                 pixels = self.loader.size * self.settings.window**2
-                figures |= validate(self.optimiser.average, self.dataset, self.images["val"], pixels, self.hardware)
+                figures |= validate(
+                    self.optimizer.average, self.dataset, self.images["val"], pixels, self.hardware, self.evaluate
+                )
             self.history.append(row | figures)
             if self.leads:
                 resume.save_state(folder, self._state())
@@ -91,8 +104,8 @@ class Trainer:
 
     def run_step(self, step: int, batches: Iterator[Batch]) -> dict[str, Tensor]:
         """Learn from one batch, and give its loss terms, still on the device."""
-        loader, optimiser = self.loader, self.optimiser
-        epoch, due = step // loader.steps, optimiser.is_due(step)
+        loader, optimizer = self.loader, self.optimizer
+        epoch, due = step // loader.steps, optimizer.is_due(step)
         # Gradients that wait over an epoch's end are averaged first, so that the leader's state stands for everyone's.
         shared = due or (step + 1) % loader.steps == 0
         means: dict[str, Tensor] = {}
@@ -105,7 +118,7 @@ class Trainer:
                     terms = (self.parallel or self.objective)(batch, epoch / max(self.settings.epochs - 1, 1))
                     # A sum over the batch's images; DDP then divides by the number of processes.
                     total = torch.stack(list(terms.values())).sum() * loader.size * self.hardware.processes
-                    optimiser.scaler.scale(total).backward()
+                    optimizer.scaler.scale(total).backward()
             except RuntimeError as error:
                 if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
                     raise self._out_of_memory() from None
@@ -114,20 +127,20 @@ class Trainer:
         if step == self.settings.epochs * loader.steps - 1:
             self.gradient_norms = self._gradient_norms(step)
         if due:
-            optimiser.update(step)
+            optimizer.update(step)
         return means
 
     def _settle(self, epoch: int) -> None:
         """On the last epoch's own batches, and on no more than a tenth of all that were trained on."""
         count = min(MOST_BATCHES, math.ceil(self.settings.epochs * self.loader.steps / 10)) * self.loader.parts
         with self.hardware.autocast():
-            settle(self.optimiser.average, map(self.objective.images, islice(self.loader.epoch(epoch), count)))
+            precise_bn(self.optimizer.average, map(self.objective.images, islice(self.loader.epoch(epoch), count)))
 
     def _means(self, sums: dict[str, Tensor], steps: int, epoch: int) -> dict[str, float]:
         means = {name: float(total) / steps for name, total in sums.items()}
         broken = [name for name, mean in means.items() if not math.isfinite(mean)]
         # A last update can spoil the weights before any loss shows it.
-        if not broken and not nn.utils.get_total_norm(self.optimiser.parameters).isfinite():
+        if not broken and not nn.utils.get_total_norm(self.optimizer.parameters).isfinite():
             broken = ["its gradient"]
         if broken:
             raise InputError(
@@ -143,7 +156,7 @@ class Trainer:
 
     def _gradient_norms(self, step: int) -> dict[str, float]:
         """For one batch, whatever has accumulated."""
-        scale = self.optimiser.scaler.get_scale() * (step - self.optimiser.last_update)
+        scale = self.optimizer.scaler.get_scale() * (step - self.optimizer.last_update)
         norms = {
             name: float(layer.weight.grad.norm()) / scale
             for name, layer in self.objective.detector.named_modules()
@@ -158,7 +171,7 @@ class Trainer:
     def _state(self) -> dict[str, Any]:
         return {
             "objective": self.objective.state_dict(),
-            "optimiser": self.optimiser.state_dict(),
+            "optimiser": self.optimizer.state_dict(),
             "history": self.history,
             "gradient_norms": self.gradient_norms,
         }
@@ -169,5 +182,5 @@ class Trainer:
             distributed.broadcast_object_list(held)  # Other machines need not see the leader's folder.
         if state := held[0]:
             self.objective.load_state_dict(state["objective"])
-            self.optimiser.load_state_dict(state["optimiser"])
+            self.optimizer.load_state_dict(state["optimiser"])
             self.history, self.gradient_norms = state["history"], state["gradient_norms"]

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from detlab.data import limits
 from detlab.data.formats import coco, visdrone, yolo
 from detlab.data.formats.sheet import Folder, Sheet
-from detlab.data.listing import list_files
 from detlab.data.naming import SPLITS, split_of
 from detlab.data.problems import Problem, refuse
 from detlab.data.record import Dataset, Split
+from detlab.data.sources.listing import list_files
 from detlab.errors import InputError
 
 # Where a folder has been converted and holds two, the first wins: YOLO has lost the ignored regions and crowds.

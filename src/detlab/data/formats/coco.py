@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from detlab.data import limits
-from detlab.data.formats.sheet import Entry, Folder, Sheet
+from detlab.data.formats.sheet import Folder, ImageEntry, Sheet
 from detlab.data.naming import comparable, split_of
 
 # The official archive has these beside its boxes, over the same images.
@@ -95,7 +95,7 @@ class _Reader:
     folder: Folder
     has_images: bool
     categories: dict[int, _Category] = field(default_factory=dict)
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[ImageEntry] = field(default_factory=list)
     annotations: list[_Annotation] = field(default_factory=list)
     owners: list[int] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)
@@ -132,7 +132,7 @@ class _Reader:
                 self.owners.append(owner)
                 self.lines.append(line)
                 continue
-            entry = self.entries[owner] if owner >= 0 else Entry(split, str(box.image_id), "", (0, 0), file)
+            entry = self.entries[owner] if owner >= 0 else ImageEntry(split, str(box.image_id), "", (0, 0), file)
             self.folder.report(file, line, f"annotations[{index}]: {fault}", entry)
 
     def _items(
@@ -166,7 +166,7 @@ class _Reader:
                 continue
             owners[str(image.id)] = None
             name, stated = image.file_name or str(image.id), (image.width or 0, image.height or 0)
-            entry, fault = Entry(split, name, image.id, stated, file), None
+            entry, fault = ImageEntry(split, name, image.id, stated, file), None
             if self.has_images:
                 paths = self._locate(name, file, split, has_own_folder)
                 if not paths:
@@ -176,7 +176,7 @@ class _Reader:
                 elif not (size := self.folder.size(paths[0], split)):
                     continue
                 else:
-                    entry = Entry(split, paths[0], image.id, size, file)
+                    entry = ImageEntry(split, paths[0], image.id, size, file)
                     fault = _size_fault(entry, stated)
             if fault:
                 self.folder.report(file, line, f"images[{index}]: {fault}", entry)
@@ -226,7 +226,7 @@ class _Reader:
         )
 
 
-def _size_fault(entry: Entry, stated: tuple[int, int]) -> str | None:
+def _size_fault(entry: ImageEntry, stated: tuple[int, int]) -> str | None:
     if all(side in (0, real) for side, real in zip(stated, entry.size, strict=True)):
         return None
     cure = "Label the image as it is now, or restore the one that was labelled."

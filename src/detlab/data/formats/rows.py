@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detlab.data import limits
-from detlab.data.formats.sheet import Entry, Folder
+from detlab.data.formats.sheet import Folder, ImageEntry
 from detlab.data.naming import stem
 
 
-def pair(folder: Folder, images: Iterable[tuple[str, str]], label_of: Callable[[str], str | None]) -> list[Entry]:
+def pair(folder: Folder, images: Iterable[tuple[str, str]], label_of: Callable[[str], str | None]) -> list[ImageEntry]:
     """An entry for each readable (split, image). An image with no label file is background."""
     entries, claimed = [], dict[str, str]()
     for split, image in images:
         if not (size := folder.size(image, split)):
             continue
-        entry = Entry(split, image, stem(image), size, label_of(image))
+        entry = ImageEntry(split, image, stem(image), size, label_of(image))
         if entry.label_file is None:
             folder.remark(image, "has no label file, so it is kept as background.")
         elif (other := claimed.setdefault(entry.label_file, image)) != image:
@@ -34,7 +34,7 @@ def report_strays(folder: Folder, splits: dict[str, str], claimed: Collection[st
         split = splits.get(posixpath.dirname(file))
         if split and file not in claimed and not stem(file).lower().startswith(("readme", "license", "classes")):
             message = "this label file has no image. Restore the image or remove the file."
-            folder.report(file, None, message, Entry(split, file, "", (0, 0), file))
+            folder.report(file, None, message, ImageEntry(split, file, "", (0, 0), file))
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Rows:
     """The rows of many files. Row `i` is `values[starts[i]:starts[i] + widths[i]]`."""
 
     folder: Folder
-    entries: list[Entry]
+    entries: list[ImageEntry]
     values: NDArray[np.float64]
     starts: NDArray[np.int64]
     widths: NDArray[np.int64]
@@ -50,7 +50,7 @@ class Rows:
     lines: NDArray[np.int64]
 
     @classmethod
-    def read(cls, folder: Folder, entries: list[Entry]) -> "Rows":
+    def read(cls, folder: Folder, entries: list[ImageEntry]) -> "Rows":
         values, widths, line_counts = array("d"), array("q"), []
         for entry in entries:
             numbers, counts = _parse(folder, entry)
@@ -88,7 +88,7 @@ class Rows:
         )
 
 
-def _parse(folder: Folder, entry: Entry) -> tuple[list[float], list[int]]:
+def _parse(folder: Folder, entry: ImageEntry) -> tuple[list[float], list[int]]:
     """A file's numbers, and how many each line has: none for a line that is blank or has been reported."""
     if (file := entry.label_file) is None:
         return [], []

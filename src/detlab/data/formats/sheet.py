@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from detlab.data import limits
-from detlab.data.listing import is_image
 from detlab.data.naming import comparable, split_of
 from detlab.data.problems import Problem
+from detlab.data.sources.listing import is_image
 
 _TURNED = (5, 6, 7, 8)
 """The EXIF orientations that swap width and height."""
@@ -23,7 +23,7 @@ _CODECS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class ImageEntry:
     """One image of one split."""
 
     split: str
@@ -39,7 +39,7 @@ class Sheet:
 
     classes: list[str]
     class_ids: list[int]
-    entries: list[Entry]
+    entries: list[ImageEntry]
     owners: NDArray[np.int64]
     lines: NDArray[np.int64]
     boxes: NDArray[np.float64]
@@ -78,14 +78,14 @@ class Folder:
         found = (self._by_ending.get(ending) for ending in endings(comparable(path)))
         return next(filter(None, found), [])
 
-    def report(self, file: str, line: int | None, message: str, entry: Entry | None = None) -> None:
+    def report(self, file: str, line: int | None, message: str, entry: ImageEntry | None = None) -> None:
         split, image = (entry.split, entry.file) if entry else (None, None)
         self.problems.append(Problem(file, line, message, split=split, image=image))
 
     def remark(self, file: str, message: str) -> None:
         self.problems.append(Problem(file, None, message, broken=False))
 
-    def text(self, file: str, entry: Entry | None = None) -> str:
+    def text(self, file: str, entry: ImageEntry | None = None) -> str:
         try:
             return (self.root / file).read_text(encoding="utf-8-sig")
         except UnicodeDecodeError as error:

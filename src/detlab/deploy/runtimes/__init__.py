@@ -5,7 +5,7 @@ from pathlib import Path
 
 from detlab.deploy.runtimes.base import Options, Runner
 from detlab.errors import InputError
-from detlab.models.card import CARD
+from detlab.models.model_card import CARD
 from detlab.study.targets import Runtime
 
 SUFFIXES: dict[str, Runtime] = {".onnx": "onnxruntime", ".xml": "openvino", ".engine": "tensorrt"}

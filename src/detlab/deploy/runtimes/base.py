@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detlab.deploy.description import Description, Frame
+from detlab.deploy.metadata import Description, Frame
 from detlab.study import machine
 
 Pixels = NDArray[np.uint8]

@@ -10,7 +10,7 @@ import onnxruntime
 from numpy.typing import NDArray
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, InvalidProtobuf
 
-from detlab.deploy.description import INPUT, OUTPUT, Description
+from detlab.deploy.metadata import INPUT, OUTPUT, Description
 from detlab.deploy.runtimes import base
 from detlab.errors import InputError
 from detlab.study import devices
@@ -72,7 +72,7 @@ class Runner(base.Runner):
     def precisions(self) -> Counter[str]:
         import onnx
 
-        from detlab.deploy.graph import precisions
+        from detlab.deploy.export.graph import precisions
 
         stored = precisions(self._path)
         if not stored["int8"]:

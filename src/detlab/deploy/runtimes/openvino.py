@@ -7,7 +7,7 @@ from typing import Any
 
 import openvino
 
-from detlab.deploy.description import Description
+from detlab.deploy.metadata import Description
 from detlab.deploy.runtimes import base
 from detlab.errors import InputError
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from ultralytics.nn.backends.tensorrt import TensorRTBackend
 
-from detlab.deploy.description import Description
-from detlab.deploy.engine import built_precisions, read_header
+from detlab.deploy.metadata import Description
 from detlab.deploy.runtimes import base
+from detlab.deploy.runtimes.tensorrt_engine import built_precisions, read_header
 from detlab.deploy.runtimes.torch import TensorRunner
 from detlab.errors import InputError
 from detlab.study import devices

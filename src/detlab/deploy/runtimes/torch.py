@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 
-from detlab.deploy.description import Description
+from detlab.deploy.metadata import Description
 from detlab.deploy.runtimes import base
 from detlab.models import stored
 from detlab.models.folding import fold

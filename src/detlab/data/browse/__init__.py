@@ -1,0 +1,1 @@
+"""FiftyOne and its MongoDB database."""

@@ -1,0 +1,1 @@
+"""From a dataset as it was read to the one that is trained on."""

@@ -1,0 +1,1 @@
+"""Where datasets come from, and the manifest of what was fetched."""

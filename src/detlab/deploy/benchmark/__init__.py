@@ -1,0 +1,1 @@
+"""Verifies and times an exported file on its hardware."""

@@ -1,0 +1,1 @@
+"""From images to boxes, on any runtime."""

@@ -1,0 +1,1 @@
+"""YOLO-DoS and its blocks."""

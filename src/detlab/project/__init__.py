@@ -1,0 +1,1 @@
+"""Looks at a whole lab from outside its stages: `plan`, `doctor` and `upgrade`."""

@@ -1,0 +1,107 @@
+"""Reviews a version against the champion, and moves the champion."""
+
+from detlab.errors import InputError, nearest
+from detlab.study.lab import Lab
+from detlab.study.schema import Study
+from detlab.tracking.registry.checks import Check, own_checks, relative_checks
+from detlab.tracking.registry.decisions import Decision, current_user, reigns
+from detlab.tracking.registry.rescoring import compare
+from detlab.tracking.registry.review_card import Review, render
+from detlab.tracking.registry.versions import CHALLENGER, CHAMPION, Registry
+
+DESCRIPTION_LIMIT = 5000
+"""The size of MLflow's column."""
+
+
+def review(lab: Lab, study: Study, registry: Registry, number: str | None = None) -> Review:
+    """Of the challenger, or of the version given. The card becomes its description."""
+    if number is not None and number not in (numbers := registry.numbers()):
+        raise InputError(f"--version: '{registry.name}' has no version {number}. {nearest(number, numbers)}")
+    challenger = registry.at(CHALLENGER) if number is None else registry.version(number)
+    champion = registry.at(CHAMPION)
+    found = Review(
+        model=registry.name,
+        champion=champion and champion.number,
+        challenger=challenger and challenger.number,
+        champion_evidence=champion and champion.evidence(),
+        challenger_evidence=challenger and challenger.evidence(),
+        decisions=registry.decisions(),
+    )
+    if challenger is None:
+        return found
+    if found.challenger_evidence is None:
+        found.checks.append(Check(name="evidence", passed=False, detail="not registered by detlab", measured=False))
+        return found
+    found.checks += own_checks(found.challenger_evidence, study.registry)
+    if found.challenger == found.champion:
+        # Its description stays the card that it was promoted on.
+        return found
+    if champion:
+        try:
+            found.comparison = compare(lab, study, challenger, champion)
+            found.checks += relative_checks(found.comparison, study.registry)
+        except InputError as error:
+            found.checks.append(Check(name="AP", passed=False, detail=f"not compared: {error}", measured=False))
+    challenger.describe(render(found, DESCRIPTION_LIMIT))
+    challenger.tag("detlab.gates", "failed" if found.failed else "passed")
+    return found
+
+
+def promote(registry: Registry, reviewed: Review, reason: str | None = None) -> Decision:
+    """`reason` overrides the gates that failed."""
+    if reviewed.challenger is None:
+        raise InputError(f"'{registry.name}' has no challenger. Run `dvc repro` to register one.")
+    if reviewed.challenger == reviewed.champion:
+        raise InputError(f"Version {reviewed.champion} of '{registry.name}' is already the champion.")
+    if reason is not None and not reason.strip():
+        raise InputError("--override: the reason is empty. Say why the gates do not apply.")
+    if reviewed.failed and reason is None:
+        failures = "".join(f"\n  {check.name}: {check.detail}" for check in reviewed.failed)
+        raise InputError(
+            f"Version {reviewed.challenger} of '{registry.name}' was not promoted. It fails:{failures}\n"
+            'To promote it all the same, run `detlab promote --override "REASON"`.'
+        )
+    decision = Decision(
+        action="override" if reviewed.failed else "promote",
+        champion=reviewed.challenger,
+        previous=reviewed.champion,
+        who=current_user(),
+        reason=reason,
+        failed=[check.name for check in reviewed.failed],
+    )
+    return _enact(registry, decision)
+
+
+def promote_unasked(registry: Registry, reviewed: Review) -> Decision | None:
+    """Never a version that has been the champion before: somebody chose to replace it."""
+    if reviewed.failed or reviewed.challenger in {None, *(decision.champion for decision in reviewed.decisions)}:
+        return None
+    who, reason = current_user(), "registry.auto_promote is set, and every gate passed"
+    return _enact(
+        registry,
+        Decision(
+            action="auto-promote", champion=reviewed.challenger, previous=reviewed.champion, who=who, reason=reason
+        ),
+    )
+
+
+def rollback(registry: Registry, reason: str | None = None) -> Decision:
+    champions, existing = reigns(registry.decisions()), registry.numbers()
+    earlier = [number for number in champions[:-1] if number in existing and number != champions[-1]]
+    if not earlier:
+        raise InputError(
+            f"'{registry.name}' has had no earlier champion to restore. `detlab review` shows its history."
+        )
+    return _enact(
+        registry,
+        Decision(action="rollback", champion=earlier[-1], previous=champions[-1], who=current_user(), reason=reason),
+    )
+
+
+def _enact(registry: Registry, decision: Decision) -> Decision:
+    if registry.aliases.get(CHAMPION) != decision.previous:
+        raise InputError("Somebody moved the champion during this review. Run the command again.")
+    # Recorded first, so that no interruption leaves an override without its reason.
+    registry.record(decision)
+    registry.point(CHAMPION, str(decision.champion))
+    return decision

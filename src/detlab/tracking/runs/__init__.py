@@ -1,0 +1,1 @@
+"""Trainings and reports as MLflow runs."""

@@ -1,0 +1,1 @@
+"""The assigner and the detection losses."""
