@@ -88,11 +88,16 @@ def _confusion(
     return list(zip(cells[0].tolist(), cells[1].tolist(), counts.tolist(), strict=True))
 
 
-def diagnose(truth: Split, detections: Detections, class_count: int, examples: list[int]) -> Diagnosis:
+def judge(truth: Split, detections: Detections) -> tuple[Detections, Indices]:
+    """The detections that count, best first in each image, and the ground truth row that each matches, or -1."""
     found = matching.best_first(detections)
     matches = _matches(found, truth, ~truth.ignored)
     judged = (matches >= 0) | ~_shielded(found, truth)
-    found, matches = matching.take(found, judged), matches[judged]
+    return matching.take(found, judged), matches[judged]
+
+
+def diagnose(truth: Split, detections: Detections, class_count: int, examples: list[int]) -> Diagnosis:
+    found, matches = judge(truth, detections)
     objects = np.bincount(truth.labels[~truth.ignored], minlength=class_count)
     classes = [
         _diagnose_class(matches[rows] >= 0, found.scores[rows], int(objects[label]))

@@ -1,0 +1,124 @@
+"""Confidence thresholds, with the precision and recall that they give. Matching is COCO's, at IoU 0.5."""
+
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from detlab.data.record import Detections, Split
+from detlab.score.matching import Flags, Floats
+from detlab.study.evaluate import EvaluateSettings
+from detlab.study.operating_point import OperatingGoal
+
+MATCHES = "matches.npz"
+SMALLEST_GAP = 2e-5
+"""No threshold is put between two confidences that are closer than this: another machine's rounding may swap them."""
+
+
+class Threshold(BaseModel):
+    """A confidence, and the figures in percent of the boxes that score above it."""
+
+    confidence: float
+    """A short decimal, to be used as it is. No validation box has this score, so `>` and `>=` give the same boxes."""
+    precision: float
+    recall: float
+    f1: float
+    meets_goal: bool = True
+    """False if no threshold reaches the precision or recall that was asked for. This one comes closest."""
+
+
+class OperatingPoint(BaseModel):
+    """The thresholds of one model or exported file, chosen on the validation split."""
+
+    goal: str
+    """Such as "the best F1"."""
+    overall: Threshold | None
+    """One threshold for all classes, with every box counted alike; None if nothing is ever found."""
+    per_class: dict[str, Threshold | None]
+    """None for a class that is never found. Use `overall` for it."""
+    iou: float
+    """With the three below, the settings of prediction that the figures hold for."""
+    max_detections: int
+    slice: int | None
+    slice_overlap: float
+
+
+def choose_threshold(hits: Flags, scores: Floats, objects: int, goal: OperatingGoal, floor: float) -> Threshold | None:
+    """The threshold that serves the goal, or None if no detection is right.
+
+    Args:
+        hits: Whether each detection is right, in order of falling confidence.
+        scores: Their confidences.
+        objects: How many there are to find.
+        goal: What to aim for.
+        floor: The confidence under which detections were not kept.
+
+    Example:
+        >>> choose_threshold(np.array([True, False]), np.array([0.8, 0.3]), 1, OperatingGoal(), 0.001).confidence
+        0.55
+    """
+    below = np.append(scores[1:], floor)[: len(scores)]
+    true = hits.cumsum()
+    ends = np.flatnonzero((scores - below >= SMALLEST_GAP) & (true > 0))
+    if not len(ends):
+        return None
+    precision, recall = 100 * true[ends] / (ends + 1), 100 * true[ends] / objects
+    f1 = 200 * true[ends] / (ends + 1 + objects)
+    required, wanted = (precision, recall) if goal.min_precision else (recall, precision if goal.min_recall else f1)
+    shortfall = ((goal.min_precision or goal.min_recall or 0) - required).clip(0).round(9)
+    at = np.lexsort((-f1, -wanted, shortfall))[0]
+    return Threshold(
+        confidence=_short_decimal(below[ends[at]], scores[ends[at]]),
+        precision=precision[at],
+        recall=recall[at],
+        f1=f1[at],
+        meets_goal=not shortfall[at],
+    )
+
+
+def _short_decimal(low: float, high: float) -> float:
+    """The number with the fewest digits, and at least two, in the middle half of a gap."""
+    middle = float(low + high) / 2
+    return next(near for digits in range(2, 9) if abs((near := round(middle, digits)) - middle) <= (high - low) / 4)
+
+
+def store_matches(
+    folder: Path, ground_truth: Split, predicted: Detections, classes: list[str], settings: EvaluateSettings
+) -> None:
+    """Stores what `operating_point` needs, so that another goal needs no second pass over the images.
+
+    `predicted` must be made as `detlab predict` makes boxes, with one class for each, under `settings`.
+    """
+    from detlab.score.error_analysis import judge
+
+    found, matches = judge(ground_truth, predicted)
+    order = np.argsort(-found.scores, kind="stable")
+    np.savez_compressed(
+        folder / MATCHES,
+        scores=found.scores[order].astype(np.float32),
+        labels=found.labels[order].astype(np.int32),
+        hits=matches[order] >= 0,
+        objects=np.bincount(ground_truth.labels[~ground_truth.ignored], minlength=len(classes)),
+        classes=np.array(classes),
+        settings=np.array(settings.model_dump_json()),
+    )
+
+
+def operating_point(folder: Path, goal: OperatingGoal) -> OperatingPoint | None:
+    """The thresholds for a goal, from a folder that `store_matches` wrote to; None if it did not."""
+    if not (folder / MATCHES).is_file():
+        return None
+    with np.load(folder / MATCHES) as stored:
+        scores, labels, hits, objects = stored["scores"].astype(float), *map(stored.get, ("labels", "hits", "objects"))
+        classes, settings = stored["classes"].tolist(), EvaluateSettings.model_validate_json(str(stored["settings"]))
+    order = np.argsort(labels, kind="stable")
+    by_class = np.split(order, np.searchsorted(labels[order], np.arange(1, len(classes))))
+    return OperatingPoint(
+        goal=goal.wording,
+        overall=choose_threshold(hits, scores, objects.sum(), goal, settings.confidence),
+        per_class={
+            name: choose_threshold(hits[rows], scores[rows], count, goal, settings.confidence)
+            for name, rows, count in zip(classes, by_class, objects, strict=True)
+        },
+        **settings.model_dump(include={"iou", "max_detections", "slice", "slice_overlap"}),
+    )
