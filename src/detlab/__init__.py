@@ -10,8 +10,12 @@ quieten_libraries()
 # Looked up on first use, so that commands which need no torch never import it.
 _PUBLIC = {
     "load": "detlab.loading",
-    "register_block": "detlab.models.build",
-    "register_model": "detlab.models.build",
+    "register_augmentation": "detlab.models.plugin",
+    "register_block": "detlab.models.plugin",
+    "register_distiller": "detlab.models.plugin",
+    "register_loss": "detlab.models.plugin",
+    "register_model": "detlab.models.plugin",
+    "results": "detlab.report.frames",
 }
 __all__ = list(_PUBLIC)
 

@@ -65,8 +65,8 @@ def check_spec(spec: Spec, plugin: Plugin, source: str) -> None:
         for each in inputs if isinstance(inputs, list) else [inputs]:
             if not isinstance(each, int) or not -max(index, 1) <= each < index:
                 raise InputError(f"{place} reads layer {each}, which does not come before it. Renumber its inputs.")
-        if name not in plugin.blocks and not _is_layer(name):
-            known = [*plugin.blocks, *filter(_is_layer, vars(tasks))]
+        if name not in plugin.named("block") and not _is_layer(name):
+            known = [*plugin.named("block"), *filter(_is_layer, vars(tasks))]
             raise InputError(f"{place}: there is no block '{name}'. Register yours in `plugin`. {nearest(name, known)}")
         if name == "TorchVision" and arguments[2:3] not in ([None], ["None"]):
             raise InputError(f"{place} would download weights whenever the model loads. Make its third argument None.")

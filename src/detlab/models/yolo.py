@@ -49,7 +49,7 @@ class Network(DetectionModel):
         for index, (_, _, name, arguments) in enumerate((self.yaml["backbone"] + self.yaml["head"])[:-1]):
             with blaming(f"{source}: layer {index} ({name})"):
                 x = _input_of(self.model[index], x, outputs)
-                if block := plugin.blocks.get(name):
+                if block := plugin.named("block").get(name):
                     self.model[index], x = _make(block, self.model[index], x, arguments, options)
                 else:
                     x = self.model[index].eval()(x)
@@ -68,7 +68,7 @@ def _parse(spec: Spec, plugin: Plugin) -> tuple[nn.Sequential, list[int]]:
     spec["nc"] = spec.get("class_width", spec["nc"])
     spec["head"][-1][3] = ["nc"]
     for layer in spec["backbone"] + spec["head"]:
-        if block := plugin.blocks.get(layer[2]):
+        if block := plugin.named("block").get(layer[2]):
             if block.sets_width:
                 layer[2:] = "Conv", layer[3][:1]
             else:
@@ -85,7 +85,7 @@ def _make(
     block: Registration, stand_in: Any, x: Any, arguments: list[Any], options: dict[str, Any]
 ) -> tuple[nn.Module, Tensor]:
     """The user's block, repeated as its stand-in is, and its output."""
-    own = {name: value for name, value in options.items() if block.takes(name)}
+    own = block.select(options)
     made = []
     repeats: Any = stand_in if isinstance(stand_in, nn.Sequential) else [stand_in]
     for each in repeats:

@@ -1,13 +1,14 @@
 """From a batch to its loss terms, for any detector, with or without a teacher."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from detlab.models.detector import DenseDetector, Detector, SelfTrainingDetector
-from detlab.study.schema import Run
+from detlab.study.schema import Run, Student
 from detlab.train.augment.colour import recolour
 from detlab.train.distill.distiller import Distiller
 from detlab.train.hardware import Hardware
@@ -74,3 +75,10 @@ class Objective(nn.Module):
             single = self.loss(branches[1], batch, one_to_one=True)
             terms = {name: share * term + (1 - share) * single[name] for name, term in terms.items()}
         return terms | taught
+
+
+def make_objective(
+    run: Run, detector: Detector, teacher: Detector | None, classes: list[str], hardware: Hardware, root: Path | None
+) -> Objective:
+    distiller = Distiller(teacher, detector.shapes, run.distill) if isinstance(run, Student) and teacher else None
+    return Objective(detector, distiller, run, hardware)
