@@ -7,9 +7,11 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from detlab.cli.main import main
 from detlab.data.formats import read_truth
-from detlab.data.record import ANY_CLASS, NO_CLASS
+from detlab.data.record import ANY_CLASS, NO_CLASS, Dataset
 from detlab.data.result_files import read_results
+from detlab.score.evaluation import Evaluation
 from detlab.score.matching import best_first, take
 from detlab.score.protocols import PROTOCOLS, score
 
@@ -254,3 +256,25 @@ def test_no_detections_score_zero_and_no_objects_have_no_score(protocol, truth_o
 def test_classes_of_one_name_keep_their_own_scores(truth_of, detections_of):
     truth, found = truth_of([(0, 0, 9, 9, 0), (20, 0, 9, 9, 1)]), detections_of([(0, 0, 9, 9, 0.5, 0)])
     assert score(truth, found, ["car", "car"], "visdrone", "coco").per_class == {"car (0)": 100, "car (1)": 0}
+
+
+@pytest.mark.parametrize(("protocol", "cap", "capped"), [("coco", 100, 100 * 13 / 101), ("visdrone", 500, 62.5)])
+def test_a_cap_that_holds_a_score_down_is_named_beside_the_score_without_it(samples, capsys, protocol, cap, capped):
+    case = samples / "ordinary-cases/dense-cap"
+    command = ["score", "--truth", case / "truth.json", "--detections", case / "found.json", "--protocol", protocol]
+    assert main([*map(str, command), "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["AP"] == pytest.approx(capped)
+    assert result["caps"] == [{"setting": "protocol", "limit": cap, "images": 1, "AP_without": pytest.approx(100)}]
+    assert main(list(map(str, command))) == 0
+    assert f"cap of {cap} detections limits this score" in capsys.readouterr().out
+
+
+def test_a_cap_is_named_only_where_it_costs_something(truth_of, detections_of):
+    boxes = [(column * 5, row * 5, 4, 4) for row in range(9) for column in range(10)]
+    truth = truth_of([(*box, 0) for box in boxes])
+    found = detections_of([(*box, 0.9, 0) for box in boxes] + [(80, 80, 9, 9, 0.1, 0)] * 50)
+    dataset = Dataset("coco", ["a"], [1], {})
+    assert Evaluation.match(dataset, truth, ["a"], found, "coco", max_detections=140).scores().caps == []
+    (cap,) = Evaluation.match(dataset, truth, ["a"], take(found, np.arange(60)), "coco", max_detections=60).scores().caps
+    assert (cap.setting, cap.limit, cap.images) == ("max_detections", 60, 1)

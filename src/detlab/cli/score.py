@@ -43,4 +43,5 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
             print(title)
             for name, value in figures.items():
                 print(f"  {name:{width}}  {'–' if value is None else f'{value:.2f}':>6}")
-    return {"protocol": protocol, **scores.summary, "per_class": scores.per_class, "missing": missing}
+        print("", *scores.notes, sep="\n")
+    return {"protocol": protocol, **scores.summary, **scores.model_dump(exclude={"summary"}), "missing": missing}

@@ -15,8 +15,13 @@ def _mean(values: Floats) -> float:
     return float(known.mean()) if known.size else np.nan
 
 
-def score(truth: Split, found: Detections, class_count: int, format: str) -> tuple[dict[str, float], Floats]:
-    caps = [1, 10, 100, 500] if format == "visdrone" else [1, 10, 100]
+def cap(format: str) -> int:
+    """How many detections count for each image and class."""
+    return 500 if format == "visdrone" else 100
+
+
+def score(truth: Split, found: Detections, class_count: int, format: str, cap: int) -> tuple[dict[str, float], Floats]:
+    caps = sorted({1, 10, 100, cap})
     # Equal confidences are ranked by image id.
     by_id = sorted(range(len(truth)), key=lambda image: (isinstance(truth.ids[image], str), truth.ids[image]))
     ids = np.argsort(by_id) + 1
@@ -47,7 +52,7 @@ def score(truth: Split, found: Detections, class_count: int, format: str) -> tup
         "AP50": _mean(precision[0, ..., 0]),
         "AP75": _mean(precision[5, ..., 0]),
         **{f"AP{name}": _mean(precision[..., size]) for name, size in SIZES.items()},
-        **{f"AR{cap}": _mean(recall[:, :, 0, place]) for place, cap in enumerate(caps)},
+        **{f"AR{most}": _mean(recall[:, :, 0, place]) for place, most in enumerate(caps)},
         **{f"AR{name}": _mean(recall[:, :, size, -1]) for name, size in SIZES.items()},
     }
     return summary, np.array([_mean(precision[:, :, label, 0]) for label in range(class_count)])

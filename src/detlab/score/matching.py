@@ -1,4 +1,4 @@
-"""Pairs detections with truth boxes, listing only the pairs that can overlap enough."""
+"""Pairs detections with ground-truth boxes, listing only the pairs that can overlap enough."""
 
 from dataclasses import fields
 from typing import NamedTuple
@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from detlab.data.ignored_regions import intersection
 from detlab.data.record import Detections, Split
 
 Floats = NDArray[np.float64]
@@ -43,7 +44,7 @@ def ranked_by_class(detections: Detections, class_count: int) -> list[Indices]:
 def candidates(found: Detections, truth: Split, counted: Flags, any_class: bool = False) -> Pairs:
     """Every pair in one image, and of one class, whose IoU can be a half or more.
 
-    Such a detection covers half of the truth box, and so its centre: a binary search finds them.
+    Such a detection covers half of the ground-truth box, and so its centre: a binary search finds them.
     """
     rows = np.flatnonzero(counted)
     stride = 0 if any_class else len(truth)
@@ -57,13 +58,6 @@ def candidates(found: Detections, truth: Split, counted: Flags, any_class: bool 
     counts = np.searchsorted(centres[order], groups + 1j * (left + width + rounding)) - first
     places = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
     return Pairs(np.repeat(np.arange(len(counts)), counts), rows[order][places])
-
-
-def intersection(first: Floats, second: Floats) -> Floats:
-    """The area shared by boxes given as left, top, width, height."""
-    far = np.minimum(first[..., :2] + first[..., 2:], second[..., :2] + second[..., 2:])
-    sides = (far - np.maximum(first[..., :2], second[..., :2])).clip(0)
-    return sides[..., 0] * sides[..., 1]
 
 
 def iou(found: Detections, truth: Split, pairs: Pairs) -> Floats:
@@ -80,7 +74,7 @@ def match(
     thresholds: NDArray[np.floating] = THRESHOLDS,
     later_wins: bool = True,
 ) -> Indices:
-    """(detections, thresholds): the truth row that each of `count` detections takes, or -1.
+    """(detections, thresholds): the ground-truth row that each of `count` detections takes, or -1.
 
     In row order, each detection takes the free box that it overlaps most, at or above the threshold.
     """

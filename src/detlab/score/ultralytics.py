@@ -25,7 +25,7 @@ def _area(precision: Floats, recall: Floats) -> float:
     return float(np.trapezoid(np.interp(RECALLS, np.concatenate([[0], recall, recall[-1:], [1]]), curve), RECALLS))
 
 
-def score(truth: Split, found: Detections, class_count: int, format: str) -> tuple[dict[str, float], Floats]:
+def score(truth: Split, found: Detections, class_count: int, format: str, cap: int) -> tuple[dict[str, float], Floats]:
     objects = np.bincount(truth.labels[~truth.ignored], minlength=class_count)
     if not objects.any():
         return dict.fromkeys(["AP", "AP50", "AP75", "precision", "recall"], np.nan), np.full(class_count, np.nan)

@@ -9,6 +9,11 @@ from detlab.score.matching import Flags, Floats, Indices
 CAPS = (1, 10, 100, 500)
 
 
+def cap(format: str) -> int:
+    """How many detections count for each image."""
+    return CAPS[-1]
+
+
 def _whole(boxes: Floats) -> Floats:
     """Rounded with halves away from zero, and at least 1."""
     return np.floor(boxes + 0.5).clip(1)
@@ -30,7 +35,8 @@ def _half_covered(boxes: Floats, regions: Floats, size: Indices) -> Flags:
     return 2 * pixels >= boxes[:, 2] * boxes[:, 3]
 
 
-def _outside_regions(truth: Split, found: Detections) -> tuple[Flags, Flags]:
+def outside_regions(truth: Split, found: Detections) -> tuple[Flags, Flags]:
+    """Which ground-truth rows and which detections count, by the toolkit's own test of ignored regions."""
     counted, kept = ~truth.ignored, np.ones(len(found.scores), bool)
     starts = matching.image_starts(found, truth)
     for image in np.unique(truth.owners[truth.labels == ANY_CLASS]):
@@ -42,16 +48,16 @@ def _outside_regions(truth: Split, found: Detections) -> tuple[Flags, Flags]:
     return counted, kept
 
 
-def score(truth: Split, found: Detections, class_count: int, format: str) -> tuple[dict[str, float], Floats]:
-    counted, kept = _outside_regions(truth, found)
+def score(truth: Split, found: Detections, class_count: int, format: str, cap: int) -> tuple[dict[str, float], Floats]:
+    counted, kept = outside_regions(truth, found)
     found = matching.take(found, kept)
     ranks = np.arange(len(found.images)) - matching.image_starts(found, truth)[found.images]
-    found, ranks = matching.take(found, ranks < CAPS[-1]), ranks[ranks < CAPS[-1]]
+    found, ranks = matching.take(found, ranks < cap), ranks[ranks < cap]
     pairs = matching.candidates(found, truth, counted)
     # A cap keeps an image's best detections, whose matches the weaker ones cannot change.
     hits = matching.match(pairs, matching.iou(found, truth, pairs), len(ranks)) >= 0
 
-    names = ["AP", "AP50", "AP75", *(f"AR{cap}" for cap in CAPS)]
+    names = ["AP", "AP50", "AP75", *(f"AR{most}" for most in CAPS)]
     figures, weights = np.full((class_count, len(names)), np.nan), np.zeros(class_count)
     for label, rows in enumerate(matching.ranked_by_class(found, class_count)):
         owners = truth.owners[counted & (truth.labels == label)]
@@ -59,7 +65,7 @@ def score(truth: Split, found: Detections, class_count: int, format: str) -> tup
             continue
         precision, _ = matching.precision_recall(hits[rows], len(owners))
         areas = (matching.envelope(precision) * hits[rows]).sum(0) / len(owners)
-        recalls = [hits[rows[ranks[rows] < cap]].sum(0).mean() / len(owners) for cap in CAPS]
+        recalls = [hits[rows[ranks[rows] < most]].sum(0).mean() / len(owners) for most in CAPS]
         figures[label], weights[label] = [areas.mean(), areas[0], areas[5], *recalls], len(np.unique(owners))
     means = weights @ np.nan_to_num(figures) / (weights.sum() or np.nan)
     return dict(zip(names, means, strict=True)), figures[:, 0]

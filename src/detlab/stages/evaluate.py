@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from detlab.files import is_intact, read_keyed, remove, replacing, sealing, value_digest
-from detlab.models.model_card import CARD, WEIGHTS
+from detlab.models.model_card import WEIGHTS, ModelCard
 from detlab.stages.inputs import content_digest
 from detlab.stages.source_code import code_digest
 from detlab.study.lab import Lab
@@ -26,8 +26,15 @@ def inputs(lab: Lab, study: Study) -> dict[str, Any]:
     return {"evaluate": study.evaluate.model_dump(mode="json"), "jobs": [job.label for job in study.jobs]}
 
 
+def model_digest(folder: Path) -> str:
+    """The hash of what a stored model computes: weights, architecture, classes and input size, but not its origin."""
+    card = ModelCard.read(folder).model_dump(mode="json", exclude={"format", "origin"}, exclude_defaults=True)
+    sources = sorted([*folder.glob("*.py"), *folder.glob("*.yaml")])
+    return value_digest([card, [content_digest(file) for file in (folder / WEIGHTS, *sources)]])
+
+
 class Scorer:
-    """Keeps each result under the hash of what made it, in one of two homes: DVC's output, or `detlab report`'s own."""
+    """Keeps each result under the hash of what made it, in DVC's output or in `detlab report`'s own folder."""
 
     def __init__(self, lab: Lab, study: Study) -> None:
         self.lab, self.study = lab, study
@@ -44,9 +51,8 @@ class Scorer:
         return value_digest([code_digest(__name__), content_digest(self.lab.record)])
 
     def key(self, job: Job) -> str:
-        model = [content_digest(self.lab.model(job) / name) for name in (WEIGHTS, CARD)]
-        settings = self.study.evaluate.model_dump(mode="json") | {"test": job.name in self.study.evaluate.test}
-        return value_digest([self._examples_key, job.label, model, settings])
+        settings = self.study.evaluate.scoring() | {"test": job.name in self.study.evaluate.test}
+        return value_digest([self._examples_key, job.label, job.teacher, model_digest(self.lab.model(job)), settings])
 
     def _find(self, name: str, index: str, key: str) -> Path | None:
         for folder in (self.lab.scores / name, self.early / name):
@@ -66,7 +72,7 @@ class Scorer:
         return self._find(FOLDER_OF_EXAMPLES, INDEX, self._examples_key)
 
     def score(self, jobs: Iterable[Job], home: Path) -> None:
-        """Add to `home` what neither home holds."""
+        """Write into the folder `home` the scores that neither of the two folders has."""
         from tqdm import tqdm
 
         from detlab.score import examples
@@ -80,8 +86,9 @@ class Scorer:
         for result, job in zip(
             tqdm(results, "Scoring", len(waiting), unit="model", disable=None), waiting, strict=True
         ):
-            figures = "no objects to find" if result.AP is None else f"AP {result.AP:.2f}, AP50 {result.AP50:.2f}"
-            tqdm.write(f"{job.label}: {figures} ({result.protocol} protocol)", file=sys.stderr)
+            figures = "no AP" if result.AP is None else f"AP {result.AP:.2f}, AP50 {result.AP50:.2f}"
+            line = f"{job.label}: {figures} ({result.protocol} protocol)"
+            tqdm.write("\n  ".join([line, *result.scores.notes]), file=sys.stderr)
 
     def _score_one(self, home: Path, job: Job) -> "RunResult":
         from detlab.stages.evaluate_model import evaluate_model

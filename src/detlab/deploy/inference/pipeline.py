@@ -7,6 +7,7 @@ from itertools import groupby, islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from detlab.data.images import Image, fitted_size, letterbox, resize_to_fit, undo_letterbox
 from detlab.data.prefetch import prefetch
@@ -21,7 +22,7 @@ T = TypeVar("T")
 
 
 class _View(NamedTuple):
-    """One window of one image, as the network sees it."""
+    """The whole of an image, or one tile of it, as the network sees it."""
 
     owner: int
     window: slicing.Window
@@ -37,21 +38,32 @@ class Pipeline:
     """Leave out the padding, where the runner takes any size."""
     batch: int | None = None
     """By default the most that the runner takes."""
+    labels: Sequence[int] | None = None
+    """The only classes to look for; by default all."""
+    caps_each_tile: bool = False
+    """Whether `max_detections` holds for each tile of a sliced image, and not for the whole image."""
 
     def detect(self, images: Sequence[Image]) -> list[Boxes]:
-        return self._finish(images, self._views(images))
+        return [found for (found,) in self._finish([], images, self._views(images))]
 
     def stream(self, items: Iterable[T], read: Callable[[T], Image]) -> Iterator[tuple[T, Image, Boxes]]:
         """In order. Other threads read ahead, and a concurrent runner takes one image on each core."""
+        return ((item, image, found) for item, image, (found,) in self.stream_with([], items, read))
 
-        def start(group: list[T]) -> tuple[list[T], list[Image], list[_View], list[Boxes]]:
+    def stream_with(
+        self, others: Sequence["Pipeline"], items: Iterable[T], read: Callable[[T], Image]
+    ) -> Iterator[tuple[T, Image, list[Boxes]]]:
+        """`stream`, giving this pipeline's boxes and then those that `others` choose from the same network output."""
+
+        def start(group: list[T]) -> tuple[list[T], list[Image], Iterable[_View], list[list[Boxes]]]:
             images = [read(item) for item in group]
-            views = self._views(images)
-            return group, images, views, self._finish(images, views) if self.runner.concurrent else []
+            # A large image has hundreds of tiles, so they are cut only as the network takes them.
+            views = self._views(images) if self.settings.slice else list(self._views(images))
+            return group, images, views, self._finish(others, images, views) if self.runner.concurrent else []
 
         threads = machine.threads()
         for group, images, views, found in prefetch(start, _groups(items, self._batch), threads, threads + 2):
-            yield from zip(group, images, found or self._finish(images, views), strict=True)
+            yield from zip(group, images, found or self._finish(others, images, views), strict=True)
 
     @property
     def _batch(self) -> int:
@@ -64,35 +76,52 @@ class Pipeline:
         width, height = (STRIDE * math.ceil(side / STRIDE) for side in fitted_size(size, frame))
         return width, height
 
-    def _views(self, images: Sequence[Image]) -> list[_View]:
-        views = []
+    def _views(self, images: Sequence[Image]) -> Iterator[_View]:
         for owner, image in enumerate(images):
             for window in slicing.windows(_size(image), self.settings.slice, self.settings.slice_overlap):
                 part = image[window.top : window.top + window.height, window.left : window.left + window.width]
                 frame = self._frame(_size(part))
-                views.append(_View(owner, window, letterbox(resize_to_fit(part, frame), frame)))
-        return views
+                yield _View(owner, window, letterbox(resize_to_fit(part, frame), frame))
 
-    def _finish(self, images: Sequence[Image], views: list[_View]) -> list[Boxes]:
-        parts: list[list[Boxes]] = [[] for _ in images]
+    def _finish(
+        self, others: Sequence["Pipeline"], images: Sequence[Image], views: Iterable[_View]
+    ) -> list[list[Boxes]]:
+        """For each image, each pipeline's boxes."""
+        pipelines = [self, *others]
+        parts: list[list[list[Boxes]]] = [[[] for _ in pipelines] for _ in images]
         for frame, alike in groupby(views, lambda view: _size(view.pixels)):
             for batch in _groups(alike, self._batch):
-                for (owner, window, _), found in zip(batch, self._boxes(batch), strict=True):
-                    found = undo_letterbox(found, (window.width, window.height), frame)
-                    parts[owner].append(slicing.place(found, window, _size(images[owner])))
-        iou, limit = self.settings.iou, self.settings.max_detections
-        return [found[0] if len(found) == 1 else suppress(np.concatenate(found), iou, limit) for found in parts]
+                output = self.runner(np.stack([view.pixels for view in batch]))
+                if not np.isfinite(output).all():
+                    raise FloatingPointError("The network's output holds NaN or infinity.")
+                for index, pipeline in enumerate(pipelines):
+                    for (owner, window, _), found in zip(batch, pipeline._select(output), strict=True):
+                        found = undo_letterbox(found, (window.width, window.height), frame)
+                        parts[owner][index].append(slicing.place(found, window, _size(images[owner])))
+        return [[pipeline._merge(tiles) for pipeline, tiles in zip(pipelines, own, strict=True)] for own in parts]
 
-    def _boxes(self, views: list[_View]) -> list[Boxes]:
-        runner, settings = self.runner, self.settings
-        output = runner(np.stack([view.pixels for view in views]))
-        if not np.isfinite(output).all():
-            raise FloatingPointError("The network's output holds NaN or infinity.")
+    def _select(self, output: NDArray[np.float32]) -> list[Boxes]:
+        runner, settings, labels = self.runner, self.settings, self.labels
         if runner.description.gives_boxes:
-            return [rows[rows[:, 4] > settings.confidence][: settings.max_detections] for rows in output]
-        return select(
+            wanted = output[..., 4] > settings.confidence
+            if labels is not None:
+                wanted &= np.isin(output[..., 5], labels)
+            return [rows[kept][: settings.max_detections] for rows, kept in zip(output, wanted, strict=True)]
+        if labels is not None:
+            output = output[:, [0, 1, 2, 3, *(4 + label for label in labels)]]
+        found = select(
             output, settings.confidence, settings.iou, settings.max_detections, self.multi_label, runner.nms_free
         )
+        if labels is not None:
+            for boxes in found:
+                boxes[:, 5] = np.take(labels, boxes[:, 5].astype(int))
+        return found
+
+    def _merge(self, tiles: list[Boxes]) -> Boxes:
+        if len(tiles) == 1:
+            return tiles[0]
+        limit = self.settings.max_detections * (len(tiles) if self.caps_each_tile else 1)
+        return suppress(np.concatenate(tiles), self.settings.iou, limit)
 
 
 def _size(image: Image) -> tuple[int, int]:

@@ -13,7 +13,9 @@ from torch import Tensor, nn
 from detlab.deploy.metadata import Description
 from detlab.deploy.runtimes import base
 from detlab.models import stored
+from detlab.models.detector import Detector
 from detlab.models.folding import fold
+from detlab.models.model_card import ModelCard
 
 # The pixels that pass at once. A CPU gains from batches only while they fit its caches.
 _CPU_PIXELS, _GPU_PIXELS = 640 * 640, 8 * 640 * 640
@@ -33,8 +35,8 @@ class TensorRunner(base.Runner):
 
 
 class Runner(TensorRunner):
-    def __init__(self, path: Path, options: base.Options) -> None:
-        detector, card = stored.load(path, trust=options.trust)
+    def __init__(self, model: Path | tuple[Detector, ModelCard], options: base.Options) -> None:
+        detector, card = stored.load(model, trust=options.trust) if isinstance(model, Path) else model
         self.device, self.dtype = torch.device(options.device), torch.float16 if options.half else torch.float32
         self._network = fold(detector).to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.nms_free = detector.nms_free
