@@ -4,13 +4,15 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from detlab.data.images import Image, fitted_size, read_image, resize_to_fit
 from detlab.data.record import Split
 from detlab.errors import InputError
-from detlab.files import file_digest, replacing
+from detlab.files import file_digest, replacing, value_digest
 from detlab.study import machine
+from detlab.study.statements import code_digest
 
 RESERVE = 10 * 2**30
 """Bytes that the cache leaves free. Past that, images are decoded each time, with the same result."""
@@ -22,7 +24,9 @@ class ImageCache:
     def __init__(self, split: Split, root: Path, frame: tuple[int, int]) -> None:
         self.split, self.root, self.frame = split, root, frame
         self.sizes = np.array([fitted_size(size, self.frame) for size in split.sizes.tolist()]).reshape(-1, 2)
-        self.folder = machine.cache_folder() / "images" / f"{frame[0]}x{frame[1]}"
+        # Pixels that other code decoded or resized are never reused.
+        maker = value_digest([code_digest(read_image.__module__), cv2.__version__])[:12]
+        self.folder = machine.cache_folder() / "images" / f"{frame[0]}x{frame[1]}-{maker}"
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def __getitem__(self, index: int) -> Image:

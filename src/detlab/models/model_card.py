@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from detlab.errors import InputError, refuse_newer
-from detlab.files import read_json, write_json
+from detlab.files import read_json, value_digest, write_json
 from detlab.study.model import ModelSettings
 
 FORMAT = 1
@@ -17,6 +17,31 @@ HISTORY = "history.json"
 GRADIENTS = "gradients.json"
 """The norm of the gradient in each layer, input first, at the last step."""
 FIRST_BATCH = "first-batch.jpg"
+TRAINED_ON = "trained-on.txt"
+"""See `detlab.data.training_set`."""
+
+
+class TrainingInputs(BaseModel):
+    """Everything that can change a training's weights, and nothing else. It holds no name."""
+
+    seed: int
+    settings: dict[str, Any]
+    """By dotted key. A setting that has the value it had when it was added to detlab is left out."""
+    files: dict[str, str] = {}
+    """For each setting that names a user's file, the hash of what that file says."""
+    code: dict[str, str] = {}
+    """The hash of each source file's statements, where detlab's source is the user's own."""
+    data: str | None = None
+    """The fingerprint of the training images, their labels and the classes."""
+    teacher: str | None = None
+    start: str | None = None
+    """The hash of the model that it starts from, where that is another run's."""
+
+    @property
+    def key(self) -> str:
+        """The hash of all but the data, then the data's."""
+        rest = value_digest(self.model_dump(exclude={"data"}, exclude_defaults=True))
+        return f"{rest[:20]}-{(self.data or 'none')[:20]}"
 
 
 class Origin(BaseModel):
@@ -25,10 +50,11 @@ class Origin(BaseModel):
     run: str
     seed: int
     key: str
-    """The hash of all the training's inputs. It identifies the training anywhere."""
+    """Identifies the training anywhere, whatever its run is called."""
     data: str
-    """The dataset's fingerprint."""
+    """The hash of the dataset record when the training began."""
     code: str
+    """The hash of the detlab code that trained it."""
     settings: dict[str, Any]
     """The run as the study gave it, with every default filled in."""
     teacher: str | None = None
@@ -38,6 +64,9 @@ class Origin(BaseModel):
     precision: str = "fp32"
     transferred: str | None = None
     """What was taken from starting weights, as a sentence."""
+    inputs: TrainingInputs | None = None
+    contents: str | None = None
+    """The hash of the folder's other files."""
     part_versions: dict[str, int] = {}
     """See `detlab.train.versions`."""
     curve_protocol: str | None = None

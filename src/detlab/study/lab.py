@@ -44,6 +44,14 @@ class Lab:
         return self.root / "params.yaml"
 
     @property
+    def dag(self) -> Path:
+        return self.root / "dvc.yaml"
+
+    @property
+    def lock(self) -> Path:
+        return self.root / "dvc.lock"
+
+    @property
     def state(self) -> Path:
         """This machine's databases and scratch files, known to neither git nor DVC."""
         return self.home / ".detlab"
@@ -90,7 +98,12 @@ class Lab:
 
     @property
     def lessons(self) -> Path:
+        """Holds the hash of each student's teacher."""
         return self.root / "runs/lessons"
+
+    def start(self, label: str) -> Path:
+        """Names the model that a training starts from, if that is another run's."""
+        return self.root / "runs/starts" / f"{label}.json"
 
     @property
     def teachers(self) -> Path:

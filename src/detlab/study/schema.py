@@ -12,6 +12,7 @@ from detlab.study.data import DataSettings
 from detlab.study.distill import DistillSettings
 from detlab.study.evaluate import EvaluateSettings
 from detlab.study.model import ModelSettings
+from detlab.study.operating_point import OperatingGoal
 from detlab.study.registry import RegistrySettings
 from detlab.study.tables import Paper, Table
 from detlab.study.targets import Target
@@ -24,7 +25,12 @@ RUN_SECTIONS = ("teachers", "runs", "students")
 class Run(ModelSettings):
     train: TrainSettings = Field(default_factory=TrainSettings, description="Overrides of the study's `train`")
     weights: str | None = Field(
-        None, description="Start from a `.pt` checkpoint, a stored model, or Ultralytics' published weights by name"
+        None,
+        description="Start from another run of the study, a `.pt` checkpoint, a stored model, or Ultralytics' "
+        "published weights by name",
+    )
+    follow_data: bool = Field(
+        True, description="Train again when the training images or labels change. With false, a finished model stays"
     )
 
     @property
@@ -78,6 +84,9 @@ class Study(Section):
     paper: Paper | None = Field(None, description="The paper that the report audits")
     exports: list[Name] = Field([], description="Runs to export and time, at the first seed")
     targets: dict[Name, Target] = Field(description="What each export is built for and timed on")
+    operating_point: OperatingGoal = Field(
+        default_factory=OperatingGoal, description="How the confidence threshold is chosen"
+    )
     registry: RegistrySettings = Field(default_factory=RegistrySettings, description="What is put up for review")
 
     @field_validator("format", mode="before")
