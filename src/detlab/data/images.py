@@ -1,28 +1,174 @@
 """The one way that an image file becomes a network's input."""
 
+import io
 from pathlib import Path
 
 import cv2
 import numpy as np
+import PIL.Image
 from numpy.typing import NDArray
 
+from detlab.data.image_header import ImageError, ImageHeader, read_header
 from detlab.errors import InputError
 
 Image = NDArray[np.uint8]
 """(height, width, 3), RGB."""
 GREY = 114
 """What fills the part of an input that the image does not cover."""
+PIXEL_RULE = (
+    "8-bit samples are used as they are. One band is repeated three times, and a band after the third is left out. "
+    "Deeper samples are scaled to 0-255, for each image from its own values and for all bands together: take the 0.1 "
+    "and 99.9 percentiles of the values strictly between the minimum and the maximum, widen that range by its own "
+    "width on each side but not past the minimum and maximum, map it linearly to 0-255, round and clip. NaN becomes "
+    "0. Where that range is over half of the 16-bit scale, unsigned 16-bit samples keep their top 8 bits instead. "
+    "`detlab.data.images.to_rgb8` does all this."
+)
+"""For people who feed a model without detlab. The rule depends on the image alone, so no model stores a part of it."""
+DAMAGED = "is cut short or damaged, and cannot be read as an image. Replace or remove it."
+_MISSING = 128
+"""The grey with which libjpeg fills the blocks that a file has no data for."""
 
 
 def read_image(path: Path) -> Image:
-    """Upright by its EXIF tag, 8 bits, three channels."""
+    """The image at `path`: upright by its EXIF tag, with three channels of 8 bits (see `PIXEL_RULE`).
+
+    An image past the size limit is refused before it is decoded.
+
+        >>> read_image(Path("thermal-16-bit.png")).shape
+        (512, 640, 3)
+    """
     try:
-        image = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB)
-    except (OSError, cv2.error) as error:
-        raise InputError(f"{path} cannot be read as an image: {error}") from None
+        with path.open("rb") as stream:
+            header = read_header(stream)
+        return decode_pixels(path.read_bytes(), header)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read as an image: {error.strerror}.") from None
+    except ImageError as error:
+        raise InputError(f"{path} {error}") from None
+
+
+def decode_image(content: bytes, name: str = "the image") -> Image:
+    """`read_image` for a file's bytes. `name` stands for the file in a message."""
+    try:
+        return decode_pixels(content, read_header(io.BytesIO(content)))
+    except ImageError as error:
+        raise InputError(f"{name} {error}") from None
+
+
+def is_ordinary(header: ImageHeader) -> bool:
+    """Whether OpenCV reads the image rightly by itself."""
+    return not (header.is_deep or header.extra_bands or header.is_multiband or header.codec == "AVIF")
+
+
+def decode_pixels(content: bytes, header: ImageHeader, mode: int = cv2.IMREAD_COLOR_RGB) -> Image:
+    """Raises `ImageError`. `mode` is OpenCV's, and applies to ordinary images only."""
+    if is_ordinary(header):
+        return _opencv_pixels(content, mode)
+    if header.codec == "PNG":
+        return to_rgb8(_opencv_pixels(content, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)[..., ::-1])
+    try:
+        pixels = _tiff_pixels(content) if header.codec == "TIFF" else _avif_pixels(content)
+    except ImportError:
+        raise
+    except Exception:  # Each codec has errors of its own.
+        raise ImageError(DAMAGED) from None
+    if not header.is_deep and header.extra_bands and not header.is_multiband and _is_mask(pixels[..., -1]):
+        return _opencv_pixels(content, cv2.IMREAD_COLOR_RGB)
+    return to_rgb8(_turn_upright(pixels, header.orientation))
+
+
+def _avif_pixels(content: bytes) -> Image:
+    """OpenCV does not turn such a file upright, and swaps its colours where it has 10 bits."""
+    return np.array(PIL.Image.open(io.BytesIO(content)).convert("RGB"))
+
+
+def _is_mask(band: NDArray) -> bool:
+    """OpenCV darkens an image by its fourth band. That is right for a mask, and wrong for infrared."""
+    return bool(np.isin(band, (0, 255)).all())
+
+
+def _opencv_pixels(content: bytes, mode: int) -> Image:
+    try:
+        image = cv2.imdecode(np.frombuffer(content, np.uint8), mode)
+    except cv2.error:
+        image = None
     if image is None:
-        raise InputError(f"{path} cannot be read as an image. Replace or remove it.")
+        raise ImageError(DAMAGED)
     return image
+
+
+def _tiff_pixels(content: bytes) -> NDArray:
+    """OpenCV mixes up or drops the bands of such files."""
+    from tifffile import PHOTOMETRIC, TiffFile
+
+    with TiffFile(io.BytesIO(content)) as tiff:
+        page = tiff.pages.first
+        planes = page.asarray(squeeze=False)[:, 0]  # (separate bands, height, width, interleaved bands)
+    pixels = np.concatenate(planes, axis=2)
+    if page.photometric == PHOTOMETRIC.MINISWHITE:
+        return -pixels if pixels.dtype.kind == "f" else ~pixels
+    return pixels
+
+
+def _turn_upright(pixels: NDArray, orientation: int) -> NDArray:
+    pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
+    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
+def is_cut_jpeg(content: bytes, image: Image) -> bool:
+    """Whether a JPEG's data stops before its last block, although its end marker is there. `image` is its pixels.
+
+    libjpeg only prints a warning then. Bytes put before the end marker change the pixels of no other file.
+    """
+    if not any((image[row, column] == _MISSING).all() for row in (0, -1) for column in (0, -1)):
+        return False
+    data, marker, rest = content.rpartition(b"\xff\xd9")
+    mode = cv2.IMREAD_REDUCED_GRAYSCALE_8
+    longer = _opencv_pixels(data + bytes(4096) + marker + rest, mode) if marker else None
+    return longer is not None and not np.array_equal(longer, _opencv_pixels(content, mode))
+
+
+def to_rgb8(pixels: NDArray) -> Image:
+    """Apply `PIXEL_RULE` to an array of (height, width) or (height, width, 1 to 4 bands), of integers or floats.
+
+    >>> to_rgb8(np.array([[7700, 7900]], np.uint16))[..., 0]
+    array([[  0, 255]], dtype=uint8)
+    """
+    bands = pixels[..., None] if pixels.ndim == 2 else pixels
+    if bands.ndim != 3 or not 1 <= bands.shape[2] <= 4 or not bands.size or bands.dtype.kind not in "buif":
+        raise InputError(
+            f"an image must be numbers of the shape (height, width) or (height, width, 1 to 4 bands), not "
+            f"{pixels.dtype} of the shape {pixels.shape}."
+        )
+    bands = bands[..., : 3 if bands.shape[2] >= 3 else 1]
+    bands = bands if bands.dtype == np.uint8 else _scale_to_8_bits(bands)
+    return np.ascontiguousarray(bands) if bands.shape[2] == 3 else bands.repeat(3, axis=2)
+
+
+def _scale_to_8_bits(samples: NDArray) -> NDArray[np.uint8]:
+    low, high = _useful_range(samples[np.isfinite(samples)] if samples.dtype.kind == "f" else samples.ravel())
+    if samples.dtype.str[1:] == "u2" and high - low > 2**15:
+        return (samples >> 8).astype(np.uint8)
+    scaled = np.empty(samples.shape, np.uint8)
+    for start in range(0, len(samples), 256):  # In strips, since a whole image in float64 is large.
+        strip = samples[start : start + 256].astype(np.float64).clip(low, high)
+        scaled[start : start + 256] = np.nan_to_num((strip - low) * (255 / (high - low or 1))).round()
+    return scaled
+
+
+def _useful_range(values: NDArray) -> tuple[float, float]:
+    """The scene's range, without dead pixels, hot pixels or a "no data" border, and with room for small objects."""
+    if not values.size:
+        return 0, 0
+    least, most = values.min(), values.max()
+    # Dead, saturated and missing pixels all have one of the two extreme values.
+    inner = values[(values > least) & (values < most)]
+    least, most = float(least), float(most)
+    if not inner.size:
+        return least, most
+    low, high = map(float, np.percentile(inner, (0.1, 99.9), method="nearest", overwrite_input=True))
+    margin = high - low or float(inner.max()) - float(inner.min()) or min(low - least, most - high)
+    return max(least, low - margin), min(most, high + margin)
 
 
 def fitted_size(size: tuple[int, int], frame: tuple[int, int]) -> tuple[int, int]:

@@ -20,7 +20,10 @@ UNCURATED = "uncurated.npz"
 
 
 def inputs(lab: Lab, study: Study) -> dict[str, Any]:
-    settings = study.data.model_dump(mode="json", exclude={"source", "demo", "download", "keep_copy"})
+    """Settings at their default are left out, so that a new setting does not make this stage run again."""
+    fetched = {"source": True, "download": True}
+    left_out = {**fetched, "demo": True, "keep_copy": True, "merge": {"__all__": fetched}}
+    settings = study.data.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
     return settings | {"excluded": sorted(read_exclusions(lab.exclusions))}
 
 
@@ -30,6 +33,7 @@ def run(lab: Lab, study: Study) -> None:
     from detlab.data.curation.examples import draw_examples
     from detlab.data.curation.intake import take_in
     from detlab.data.curation.rules import curate
+    from detlab.data.training_set import write_fingerprint
 
     data, root = study.data, lab.images(study.data)
     if (manifest := Manifest.read(lab.fetched)) is None:
@@ -44,6 +48,7 @@ def run(lab: Lab, study: Study) -> None:
             catalogue.tag(finding)
         dataset, findings = curate(intake, catalogue, read_exclusions(lab.exclusions), data.allow_leaks)
         dataset.save(draft / lab.record.name)
+        write_fingerprint(dataset, draft)
         intake.dataset.save(draft / UNCURATED)
         card = DataCard(
             format=dataset.format,

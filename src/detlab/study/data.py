@@ -1,14 +1,19 @@
 """The study's `data` section."""
 
 import re
-from typing import Literal, Self
+from pathlib import PurePath
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, StringConstraints, field_validator, model_validator
 
-from detlab.study.base import Section
+from detlab.study.base import Name, Section
 
 NAMED_SOURCES = ("demo", "visdrone", "coco")
-Format = Literal["yolo", "visdrone", "coco"]
+FIFTYONE = "fiftyone:"
+"""Starts a source that is a FiftyOne dataset's name."""
+Format = Literal["visdrone", "coco", "yolo"]
+"""Each is a module in `data/formats`. Where a folder holds the same labels in two of them, the first is read."""
+ClassMap = dict[str, Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None]
 
 
 class DemoSettings(Section):
@@ -45,13 +50,52 @@ class SplitSettings(Section):
     seed: int = Field(0, description="Picks the validation side")
 
 
-class DataSettings(Section):
-    source: str = Field("demo", min_length=1, description="`demo`, `visdrone`, `coco`, or a folder")
+class SourceSettings(Section):
+    source: str = Field(min_length=1, description="`visdrone`, `coco`, a folder, a `data.yaml`, or `fiftyone:NAME`")
     format: Format | None = Field(None, description="By default told from the folder's layout")
-    demo: DemoSettings = Field(default_factory=DemoSettings, description="The scenes of `source: demo`")
     download: DownloadSettings = Field(
         default_factory=DownloadSettings, description="Where `visdrone` and `coco` are fetched from"
     )
+    label_field: str | None = Field(
+        None, description="The field of a FiftyOne dataset that holds its ground truth, where it has several"
+    )
+    extra_columns: Literal["ignore", "polygon"] | None = Field(
+        None,
+        description="What follows the fifth value of a YOLO row: values to ignore, or more points of a polygon. By "
+        "default polygons are read, and rows that could be either are refused",
+    )
+    class_map: ClassMap = Field(
+        {}, description="A new name for a class of this source, or `null` to drop it. Classes with one name are joined"
+    )
+
+    @property
+    def fiftyone_name(self) -> str | None:
+        return self.source.removeprefix(FIFTYONE) if self.source.startswith(FIFTYONE) else None
+
+    @model_validator(mode="after")
+    def _settings_fit_the_source(self) -> Self:
+        if self.download.test and self.source == "coco":
+            raise ValueError("COCO's test labels are not public. Remove download.test.")
+        if self.label_field and not self.fiftyone_name:
+            raise ValueError(f"label_field is for a source `{FIFTYONE}NAME`. Remove it.")
+        if self.format and self.fiftyone_name:
+            raise ValueError("a FiftyOne dataset has no format to choose. Remove format.")
+        return self
+
+
+class DataSettings(SourceSettings):
+    source: str = Field(
+        "demo", min_length=1, description="`demo`, `visdrone`, `coco`, a folder, a `data.yaml`, or `fiftyone:NAME`"
+    )
+    class_map: ClassMap = Field(
+        {},
+        description="A new name for a class, or `null` to drop it, after the sources are merged. Classes with one "
+        "name are joined",
+    )
+    merge: dict[Name, SourceSettings] = Field(
+        {}, description="More sources, each under a name of your choice. Classes are merged by name"
+    )
+    demo: DemoSettings = Field(default_factory=DemoSettings, description="The scenes of `source: demo`")
     keep_copy: bool = Field(False, description="Copy the data into the lab, so that `dvc push` and `pull` carry it")
     subset: SubsetSettings = Field(default_factory=SubsetSettings, description="A seeded part of the data")
     split: SplitSettings = Field(
@@ -64,8 +108,21 @@ class DataSettings(Section):
         False, description="Leave out, and count, training images with a broken file or row instead of stopping"
     )
     allow_leaks: bool = Field(
-        False, description="Keep training images that are exact copies of validation or test images"
+        False, description="Keep training images that are copies of validation or test images, exact or saved again"
     )
+    keep_resaved_copies: bool = Field(
+        False, description="Keep training images that are validation or test images saved again or resized"
+    )
+    reader_version: Literal[1, 2] = Field(
+        2, description="1 reads and checks labels as detlab 0.1.0 did, so that an older lab keeps its training set"
+    )
+
+    @property
+    def title(self) -> str:
+        """What a report calls the data, such as `aquarium + reef`."""
+        path = PurePath(self.source)
+        first = path.parent.name if path.name.lower() in ("data.yaml", "dataset.yaml") else None
+        return " + ".join([self.fiftyone_name or first or path.name, *self.merge])
 
     @field_validator("flight")
     @classmethod
@@ -77,8 +134,9 @@ class DataSettings(Section):
             raise ValueError(f"this is not a regular expression: {error}.") from None
         return pattern
 
-    @model_validator(mode="after")
-    def _test_split_exists(self) -> Self:
-        if self.download.test and self.source == "coco":
-            raise ValueError("COCO's test labels are not public. Remove download.test.")
-        return self
+    @field_validator("merge")
+    @classmethod
+    def _demo_comes_first(cls, merge: dict[str, SourceSettings]) -> dict[str, SourceSettings]:
+        if any(settings.source == "demo" for settings in merge.values()):
+            raise ValueError("the demo's scenes can only be data.source. Merge the other sources into them.")
+        return merge

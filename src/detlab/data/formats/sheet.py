@@ -1,7 +1,6 @@
 """What every format's reader is given, and fills in."""
 
 import posixpath
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,16 +9,11 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
 
-from detlab.data import limits
+from detlab.data.image_header import UNREADABLE, ImageError, read_header
 from detlab.data.naming import comparable, split_of
 from detlab.data.problems import Problem
 from detlab.data.sources.listing import is_image
-
-_TURNED = (5, 6, 7, 8)
-"""The EXIF orientations that swap width and height."""
-_CODECS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,21 +91,11 @@ class Folder:
 
     def size(self, image: str, split: str) -> tuple[int, int] | None:
         """Upright width and height, from the header alone."""
-        too_large = f"has more than {limits.PIXELS:,} pixels, the limit. Cut it into tiles."
         try:
-            with warnings.catch_warnings(action="ignore"), Image.open(self.root / image, formats=_CODECS) as opened:
-                width, height = opened.size
-                # Image.getexif would decode a whole PNG, and would honour XMP, which OpenCV does not.
-                exif = Image.Exif()
-                exif.load(opened.info.get("exif", b""))
-                turned = exif.get(ExifTags.Base.Orientation) in _TURNED
-            if width * height <= limits.PIXELS:
-                return (height, width) if turned else (width, height)
-            message = too_large
-        except Image.DecompressionBombError:
-            message = too_large
-        except Exception:  # Pillow's parsers raise many kinds of error on damaged bytes.
-            message = "cannot be read as an image. Replace or remove it."
+            with (self.root / image).open("rb") as stream:
+                return read_header(stream).size
+        except (ImageError, OSError) as error:
+            message = str(error) if isinstance(error, ImageError) else UNREADABLE
         self.problems.append(Problem(image, None, message, split=split, image=image))
         return None
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from detlab.errors import InputError
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif")
 LABEL_SUFFIXES = (".txt", ".json", ".yaml", ".yml", ".names", ".labels")
 _LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found")
 
