@@ -1,10 +1,12 @@
 import json
-import shutil
+import os
 import signal
 import socket
 import subprocess
 import time
+from contextlib import suppress
 
+import httpx
 import psutil
 import pytest
 
@@ -20,10 +22,22 @@ def test_a_port_in_use_is_refused():
         check_port(taken.getsockname()[1])
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on PATH")
-def test_an_image_tagged_in_a_browser_leaves_the_next_record(made, lab, study_of, tmp_path, monkeypatch):
-    from playwright.sync_api import sync_playwright
+def refuses_other_pages_and_other_files(origin, image, private, database_port):
+    foreign = {"Origin": "https://elsewhere.example", "Content-Type": "text/plain"}
+    with httpx.Client(base_url=origin, trust_env=False) as client:
+        assert client.post("/tag", content="{}", headers=foreign).status_code == 403
+        assert client.get("/fiftyone", headers={"Host": "elsewhere.example"}).status_code == 403
+        assert client.get("/media", params={"filepath": str(image)}).content == image.read_bytes()
+        for files in ([private], [image.parent / os.path.relpath(private, image.parent)], [image, private]):
+            answer = client.get("/media", params={"filepath": [str(file) for file in files]})
+            assert answer.status_code == 403
+        # MongoDB does not speak HTTP, which is all that a page can send.
+        with suppress(httpx.TransportError):
+            answer = client.post(f"http://127.0.0.1:{database_port}", content="{}", headers=foreign)
+            assert "trying to access MongoDB over HTTP" in answer.text
 
+
+def test_an_image_tagged_in_a_browser_leaves_the_next_record(browser, made, lab, study_of, tmp_path, monkeypatch):
     truth = made.truth
     truth["train"]["c"] *= 2
     study = study_of(made.write("visdrone", truth))
@@ -44,22 +58,30 @@ def test_an_image_tagged_in_a_browser_leaves_the_next_record(made, lab, study_of
         address = next(line for line in app.stdout if line.startswith("Browse at")).split()[-1]
         children = app.children(recursive=True)
         sockets = (connection for child in children for connection in child.net_connections())
-        assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
-        with sync_playwright() as playwright:
-            quiet = ["--disable-background-networking", "--disable-component-update"]
-            page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
-            page.set_default_timeout(120_000)
-            page.route(lambda url: url.startswith("http") and f"127.0.0.1:{port}" not in url, lambda r: r.abort())
-            page.goto(f"{address}?view=repeated-boxes")
-            page.wait_for_selector("[data-cy=fo-grid] canvas")
-            page.get_by_text("Dismiss").click()
-            page.click("[data-cy=action-tag-sample-labels]")
-            page.fill("[data-cy=sample-tag-input]", "exclude")
-            page.press("[data-cy=sample-tag-input]", "Enter")
-            page.get_by_text("Apply", exact=True).click()
-            deadline = time.monotonic() + 120
-            while not lab.exclusions.exists() and time.monotonic() < deadline:
-                page.wait_for_timeout(200)
+        listening = {each.laddr for each in sockets if each.status == psutil.CONN_LISTEN}
+        assert {each.ip for each in listening} == {"127.0.0.1"}
+        (database_port,) = {each.port for each in listening} - {port}
+        image = lab.images(study.data) / Dataset.load(lab.record).splits["train"].files[0]
+        (private := tmp_path / "private.txt").write_text("not an image of the dataset")
+        refuses_other_pages_and_other_files(f"http://127.0.0.1:{port}", image, private, database_port)
+
+        page, answers = browser.new_page(), []
+        page.set_default_timeout(120_000)
+        page.route(lambda url: url.startswith("http") and f"127.0.0.1:{port}" not in url, lambda r: r.abort())
+        page.on("response", lambda response: answers.append((response.url, response.status)))
+        page.goto(f"{address}?view=repeated-boxes")
+        page.wait_for_selector("[data-cy=fo-grid] canvas")
+        page.get_by_text("Dismiss").click()
+        page.click("[data-cy=action-tag-sample-labels]")
+        page.fill("[data-cy=sample-tag-input]", "exclude")
+        page.press("[data-cy=sample-tag-input]", "Enter")
+        page.get_by_text("Apply", exact=True).click()
+        deadline = time.monotonic() + 120
+        while not lab.exclusions.exists() and time.monotonic() < deadline:
+            page.wait_for_timeout(200)
+        page.close()
+        assert {status for url, status in answers if "/media?" in url} == {200}
+        assert [url for url, status in answers if status == 403] == []
         curate.run(lab, study)
         assert list(made.plain(Dataset.load(lab.record))["train"]) == ["a", "b"]
     finally:

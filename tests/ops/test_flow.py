@@ -41,7 +41,7 @@ case $1 in
   teachers/good) touch good-began; until [ -e bad-began ]; do sleep 0.1; done ;;
   teachers/bad)
     touch bad-began; until [ -e good-began ]; do sleep 0.1; done
-    if [ ! -e mended ]; then
+    if [ ! -e fixed ]; then
       mkdir -p .detlab/refusals; echo "no such file" > ".detlab/refusals/$DVC_STAGE"; exit 2
     fi ;;
   models/flaky) if [ ! -e failed-once ]; then touch failed-once; exit 1; fi ;;
@@ -76,7 +76,7 @@ def started(root):
     return sorted(lines)
 
 
-def test_a_failure_stops_only_what_needs_it_and_only_passing_faults_are_retried(
+def test_a_failure_stops_only_what_needs_it_and_only_temporary_faults_are_retried(
     shell_lab, run, team, team_prefect, until
 ):
     root = shell_lab(
@@ -95,7 +95,7 @@ def test_a_failure_stops_only_what_needs_it_and_only_passing_faults_are_retried(
     assert "working on models/lucky with s3://bucket" in logs
     assert "-secret" not in logs + done.stdout + done.stderr
 
-    (root / "mended").touch()
+    (root / "fixed").touch()
     run("dvc", "repro", cwd=root)
     assert started(root) == ["distill@orphan-0", "resolve", "teacher@bad"]
 
@@ -139,7 +139,7 @@ def test_losing_the_prefect_server_ends_in_a_message_and_keeps_the_work(
     (root / "runs/teachers").mkdir(parents=True)
     with background("detlab", "run", log=log, cwd=root, env={"PREFECT_CLIENT_MAX_RETRIES": "0"}) as flow:
         until(lambda: "working on models/held" in log.read_text())
-        kill(next(child for child in flow.children() if "server" in child.cmdline()))
+        kill(next(child for child in flow.children() if "uvicorn" in child.cmdline()))
         (root / "released").touch()
         assert flow.wait(300) == 1
     assert "cannot be used" in log.read_text().splitlines()[-1]

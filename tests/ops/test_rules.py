@@ -7,8 +7,8 @@ from detlab.data.record import Detections
 from detlab.deploy.benchmark.result import ExportResult
 from detlab.errors import InputError
 from detlab.flows.deployments import read_deployments
+from detlab.flows.local import default_jobs, training_shares
 from detlab.flows.ray.placement import MODEL_LABEL, Node, request
-from detlab.flows.shares import default_jobs, training_shares
 from detlab.stages import publish
 from detlab.study.lab import Lab
 from detlab.study.registry import RegistrySettings

@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from detlab.flows.unattended import serve
+    from detlab.flows.deployments import serve
     from detlab.study.lab import Lab
 
     # Also where a shell has started this in the background, with interrupts ignored.

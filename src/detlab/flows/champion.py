@@ -8,7 +8,7 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.states import Completed, Failed, State
 
 from detlab.errors import InputError
-from detlab.flows.servers import turn
+from detlab.flows.servers import waiting_for
 from detlab.flows.study import REFUSED
 from detlab.study.lab import Lab
 from detlab.study.reading import read_study
@@ -21,7 +21,7 @@ def retime_flow(root: str) -> State[Any]:
     """Times the champion's exports again, and fails as `Regressed` if one has become slower."""
     lab = Lab(Path(root))
     try:
-        with turn(lab.state / "run.lock"):
+        with waiting_for(lab.state / "run.lock"):
             study = read_study(lab.params)
             with open_registry(lab, study) as registry:
                 if (champion := registry.at(CHAMPION)) is None:

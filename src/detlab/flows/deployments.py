@@ -1,6 +1,8 @@
-"""The deployments that `pipelines/deployments/` declares."""
+"""The deployments that `pipelines/deployments/` declares, and `detlab up`, which runs them when they are due."""
 
+import logging
 import platform
+import tempfile
 from datetime import timedelta
 from importlib import import_module
 from typing import Any, Literal, Self
@@ -10,10 +12,12 @@ from pydantic import Field, model_validator
 
 from detlab.errors import InputError, nearest
 from detlab.files import value_digest
+from detlab.flows.servers import serving
+from detlab.study import machine
 from detlab.study.base import Section
 from detlab.study.lab import Lab
 from detlab.study.presets import SHIPPED
-from detlab.study.reading import read_document, validate
+from detlab.study.reading import read_document, read_study, validate
 
 FOLDER = "pipelines/deployments"
 _FLOWS = {"study": ("detlab.flows.study", "study_flow"), "retime": ("detlab.flows.champion", "retime_flow")}
@@ -50,8 +54,8 @@ def read_deployments(lab: Lab) -> dict[str, Deployment]:
     return {name: validate(Deployment, read_document(path), f"{FOLDER}/{path.name}") for name, path in files.items()}
 
 
-def build(lab: Lab, name: str, deployment: Deployment, shared_server: bool) -> Any:
-    """Prefect's own value for it."""
+def _build(lab: Lab, name: str, deployment: Deployment, shared_server: bool) -> Any:
+    """The deployment as Prefect's own object."""
     from prefect.deployments.runner import EntrypointType
     from prefect.schedules import Cron, Interval
 
@@ -70,3 +74,25 @@ def build(lab: Lab, name: str, deployment: Deployment, shared_server: bool) -> A
         )
     except ValueError as error:
         raise InputError(f"{FOLDER}/{name}.yaml: {error}") from None
+
+
+def serve(lab: Lab, prefect_port: int | None, mlflow_port: int | None) -> None:
+    """Run the servers and the deployments until Ctrl-C."""
+    read_study(lab.params)
+    deployments, shared = read_deployments(lab), bool(machine.PREFECT.get())
+    print("Starting the servers", flush=True)
+    with serving(lab, prefect_port, mlflow_port) as addresses:
+        import prefect
+
+        built = [_build(lab, name, deployment, shared) for name, deployment in deployments.items()]
+        print(f"Prefect  {addresses.prefect}")
+        print(f"MLflow   {addresses.mlflow or f'not served, since {machine.MLFLOW.name} names a database'}")
+        for name, deployment in deployments.items():
+            print(f"Deployment {name}: {deployment.flow}, {deployment.schedule}")
+        print("Press Ctrl-C to stop.", flush=True)
+        # It would say every few seconds, for as long as a training lasts, that other runs are waiting.
+        logging.getLogger("prefect.runner").setLevel(logging.WARNING)
+        # Prefect works in a folder of one fixed name there, which the machine's first user would own.
+        tempfile.tempdir = str(lab.state / "prefect")
+        # One run at a time: the others wait in Prefect, as late runs, and hold no process.
+        prefect.serve(*built, limit=1, print_starting_message=False)

@@ -3,6 +3,7 @@
 import os
 import queue
 import threading
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,16 +14,45 @@ from prefect.task_runners import ThreadPoolTaskRunner
 
 from detlab.flows.graph import kind_of
 from detlab.flows.processes import Child
-from detlab.flows.shares import Share, default_jobs, training_shares
-from detlab.flows.tasks import Stopped, see_through, stage_task
+from detlab.flows.tasks import Stopped, follow_stage, stage_task
 from detlab.stages import train
 from detlab.stages.inputs import TRAININGS
 from detlab.study import devices, machine
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
 
+TRAINING_BYTES = 6 << 30
+"""Memory allowed for each CPU training when choosing how many run at once."""
+
+
+@dataclass(frozen=True)
+class Share:
+    threads: int
+    gpu: str | None
+    """Its UUID, which means the same card whatever CUDA_VISIBLE_DEVICES was before."""
+
+    @property
+    def variables(self) -> dict[str, str]:
+        card = {"CUDA_VISIBLE_DEVICES": self.gpu, machine.DEVICE.name: "cuda:0"} if self.gpu else {}
+        return {machine.THREADS.name: str(self.threads), **card}
+
+
+def default_jobs(cores: int, threads: int | None, gpus: list[str], memory: int) -> int:
+    """One for each GPU. On a CPU, several small trainings use the cores better than one wide one."""
+    if gpus:
+        return len(gpus)
+    wanted = cores // threads if threads else min(cores, max(2, cores // 4))
+    return max(1, min(wanted, memory // TRAINING_BYTES))
+
+
+def training_shares(count: int, cores: int, threads: int | None, gpus: list[str]) -> list[Share]:
+    """`threads` is a person's choice for each stage. More trainings than GPUs share the cards in turn."""
+    return [Share(threads or max(1, cores // count), gpus[slot % len(gpus)] if gpus else None) for slot in range(count)]
+
 
 class LocalStages:
+    """Runs each stage as `dvc repro --single-item`, and stops them all when its `with` block ends."""
+
     def __init__(self, lab: Lab, study: Study, jobs: int | None) -> None:
         self._lab, self._study = lab, study
         self._cores, self._gpus = len(os.sched_getaffinity(0)), _usable_gpus()
@@ -70,7 +100,7 @@ class LocalStages:
                 self._children.append(child := Child(command, self._lab.root, variables))
         try:
             if not self._stopped:
-                see_through(child, self._lab, stage)
+                follow_stage(child, self._lab, stage)
         finally:
             if self._stopped:
                 raise Stopped(f"{stage} was stopped") from None

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
@@ -20,6 +21,9 @@ from detlab.study import machine
 from detlab.study.lab import Lab
 from detlab.tracking.credentials import redact, split_login
 from detlab.tracking.store import Store
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
 
 HOST = "127.0.0.1"
 PREFECT_PORT, MLFLOW_PORT = 4200, 5000
@@ -40,7 +44,7 @@ class Addresses(BaseModel):
 
 
 def up_lock(lab: Lab) -> FileLock:
-    """Held while `detlab up` runs, so a file that a killed one left behind is never believed."""
+    """Held while `detlab up` runs, so the addresses that a killed one left behind are never used."""
     return FileLock(lab.state / "up.lock")
 
 
@@ -59,7 +63,7 @@ def running(lab: Lab) -> Addresses | None:
 
 @contextmanager
 def serving(lab: Lab, prefect_port: int | None, mlflow_port: int | None) -> Iterator[Addresses]:
-    """Start whichever of the two servers no team's server replaces."""
+    """Start Prefect and MLflow, each unless this machine is set to use a team's server."""
     with ExitStack() as stack:
         try:
             stack.enter_context(up_lock(lab).acquire(timeout=2))
@@ -87,7 +91,7 @@ def prefect_for_one_run(lab: Lab) -> Iterator[None]:
     with ExitStack() as stack:
         servers = []
         if not (api := machine.PREFECT.get() or ((up := running(lab)) and up.prefect_api)):
-            stack.enter_context(turn(lab.state / "prefect.lock"))
+            stack.enter_context(waiting_for(lab.state / "prefect.lock"))
             print("Starting a Prefect server for this run. `detlab up` keeps one running.", flush=True)
             servers.append(stack.enter_context(_prefect(lab, _port(0, 0, ""), ui=False)))
             api = f"{servers[0].address}/api"
@@ -101,15 +105,16 @@ def _send_last_records() -> None:
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
-    if fault := _prefect_fault():
-        print(f"detlab: {fault} Finished work is kept; run the command again.", file=sys.stderr, flush=True)
+    if error := _prefect_error():
+        print(f"detlab: {error} Finished work is kept; run the command again.", file=sys.stderr, flush=True)
         os._exit(1)  # An ordinary exit would wait while Prefect tried each record again, for many minutes.
     APILogWorker.drain_all()
     EventsWorker.drain_all()
 
 
 @contextmanager
-def turn(lock_file: Path) -> Iterator[None]:
+def waiting_for(lock_file: Path) -> Iterator[None]:
+    """Hold the lock. If another run has it, say so and wait."""
     lock = FileLock(lock_file)
     try:
         held = lock.acquire(timeout=0)
@@ -129,11 +134,11 @@ def _use_prefect(lab: Lab, api: str, starting: "list[_Server]") -> None:
     import_module("prefect.client.orchestration")  # It takes a second, which the servers need too.
     for server in starting:
         server.wait_until_ready()
-    if fault := _prefect_fault():
-        raise InputError(f"{fault} Start it, or correct or unset {machine.PREFECT.name}.")
+    if error := _prefect_error():
+        raise InputError(f"{error} Start it, or correct or unset {machine.PREFECT.name}.")
 
 
-def _prefect_fault() -> str | None:
+def _prefect_error() -> str | None:
     import httpx
     from prefect import get_client
 
@@ -176,15 +181,27 @@ class _Server:
         raise InputError(f"The server at {self.address} did not start. Its log says why: {self._log}")
 
 
+def prefect_app() -> "ASGIApp":
+    """What `prefect server start` serves, behind a guard: Prefect has no setting that refuses other web pages."""
+    from prefect.server.api.server import create_app
+
+    from detlab.loopback import SameOriginOnly
+
+    return SameOriginOnly(create_app(final=True))
+
+
 def _prefect(lab: Lab, port: int, ui: bool = True) -> _Server:
     settings = _prefect_settings(lab) | {
         machine.PREFECT.name: f"http://{HOST}:{port}/api",
         "PREFECT_SERVER_UI_ENABLED": str(ui),
+        # Relative, so that the UI calls its own origin under either local name, and through a tunnel.
+        "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         # By default it copies the UI's files into its own package.
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(lab.state / "prefect/ui"),
     }
-    command = ["prefect", "--no-prompt", "server", "start", "--host", HOST, "--port", str(port)]
+    command = ["uvicorn", "--factory", f"{__name__}:{prefect_app.__name__}", "--host", HOST, "--port", str(port)]
+    command += ["--log-level", "warning"]
     return _Server(Child(command, lab.state, settings), port, "/api/health", lab.state / "logs/prefect.log")
 
 

@@ -1,6 +1,6 @@
 """The study as a Prefect flow: one task for each of DVC's stages, started when those before it have ended."""
 
-import time
+import queue
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ from prefect.states import Cancelled, Failed, State
 from detlab.errors import InputError
 from detlab.flows.graph import Graph, kind_of
 from detlab.flows.local import LocalStages
-from detlab.flows.servers import turn
+from detlab.flows.servers import waiting_for
 from detlab.flows.summary import post_summary
 from detlab.flows.tasks import cached, stage_task
 from detlab.project.repository import open_project
@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 REFUSED = "Refused"
 """The name of a failed state whose cause is bad input."""
-_TICK_SECONDS, _ASK_SECONDS = 0.05, 3.0
+_POLL_SECONDS = 3.0
+"""How often the server is asked whether the run was cancelled."""
 
 
 @flow(name="detlab-study", log_prints=True)
@@ -34,7 +35,7 @@ def study_flow(root: str, jobs: int | None = None) -> State[Any] | None:
     """Trains, scores, exports, times and publishes whatever the data or the study has made stale."""
     lab = Lab(Path(root))
     try:
-        with turn(lab.state / "run.lock"), ExitStack() as stack:
+        with waiting_for(lab.state / "run.lock"), ExitStack() as stack:
             study = read_study(lab.params)
             graph = Graph(stack.enter_context(open_project(lab)), study)
             local, cluster = stack.enter_context(LocalStages(lab, study, jobs)), None
@@ -42,20 +43,23 @@ def study_flow(root: str, jobs: int | None = None) -> State[Any] | None:
                 from detlab.flows.ray.cluster import ClusterStages
 
                 cluster = stack.enter_context(ClusterStages(lab, study, graph, local))
-            walk = Walk(graph, local, cluster)
-            if not walk.run():
+            scheduler = Scheduler(graph, local, cluster)
+            if not scheduler.run():
                 return Cancelled(message="Cancelled. Trainings will go on from their last epoch.")
-            post_summary(lab, study, walk.ended)
+            post_summary(lab, study, scheduler.ended)
     except InputError as error:
         return Failed(name=REFUSED, message=str(error))
-    return walk.failure()
+    return scheduler.failure()
 
 
-class Walk:
+class Scheduler:
+    """Starts each stage once those before it have ended, here or on a cluster, and records how it ended."""
+
     def __init__(self, graph: Graph, local: LocalStages, cluster: "ClusterStages | None") -> None:
         self._graph, self._local, self._cluster = graph, local, cluster
         self._waiting = list(graph.upstream)
         self._running: dict[str, PrefectFuture[Any]] = {}
+        self._finished: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._succeeded: set[str] = set()
         self._refused: dict[str, str] = {}
         self.ended: dict[str, State[Any] | None] = {}
@@ -63,17 +67,13 @@ class Walk:
 
     def run(self) -> bool:
         """False if a person cancelled it."""
-        asked = time.monotonic()
         while self._waiting or self._running:
             while ready := next(filter(self._is_ready, self._waiting), None):
                 self._waiting.remove(ready)
                 self._start(ready)
             while self._running and not self._collect():
-                time.sleep(_TICK_SECONDS)
-                if time.monotonic() - asked > _ASK_SECONDS:
-                    asked = time.monotonic()
-                    if _is_cancelled():
-                        return False
+                if _is_cancelled():
+                    return False
         if self._cluster:
             self._cluster.push(sorted(self._succeeded))
         return True
@@ -101,21 +101,21 @@ class Walk:
             return
         after = [state for before in needs if (state := self.ended[before])]
         if self._graph.is_stale(stage):
-            away = self._cluster and self._cluster.submit(stage, after, self._succeeded)
-            self._running[stage] = away or self._local.submit(stage, after)
+            remote = self._cluster and self._cluster.submit(stage, after, self._succeeded)
+            self._running[stage] = remote or self._local.submit(stage, after)
+            self._running[stage].add_done_callback(lambda _: self._finished.put(stage))
         else:
             self._end(stage, stage_task(stage, cached)(wait_for=after, return_state=True))
 
     def _collect(self) -> bool:
-        """Whether any stage has ended."""
-        count = len(self.ended)
-        for stage, future in list(self._running.items()):
-            future.wait(timeout=0)
-            # The public `state` would ask the server about a task that is still running.
-            if state := future._final_state:
-                del self._running[stage]
-                self._end(stage, self._cluster.collect(stage, state) if self._cluster else state)
-        return len(self.ended) > count
+        """Wait a little for a stage to end, and say whether one did."""
+        try:
+            stage = self._finished.get(timeout=_POLL_SECONDS)
+        except queue.Empty:
+            return False
+        (future := self._running.pop(stage)).wait()
+        self._end(stage, self._cluster.collect(stage, future.state) if self._cluster else future.state)
+        return True
 
     def _end(self, stage: str, state: State[Any]) -> None:
         self.ended[stage] = state

@@ -1,4 +1,4 @@
-"""The Prefect task of one stage, and which of its failures are worth another try."""
+"""The Prefect task of one stage, and which of its failures are retried."""
 
 import logging
 import re
@@ -49,11 +49,11 @@ def stage_task(name: str, work: Callable[..., Any]) -> Task[Any, Any]:
         persist_result=False,
         retries=len(RETRY_DELAYS),
         retry_delay_seconds=RETRY_DELAYS,
-        retry_condition_fn=_is_passing,
+        retry_condition_fn=_is_worth_retrying,
     )
 
 
-def _is_passing(task: Any, task_run: Any, state: State[Any]) -> bool:
+def _is_worth_retrying(task: Any, task_run: Any, state: State[Any]) -> bool:
     return not isinstance(state.data, InputError | Stopped)
 
 
@@ -61,7 +61,7 @@ def cached() -> State[Any]:
     return Completed(name="Cached", message="DVC has nothing to do")
 
 
-def see_through(child: Child, lab: Lab, stage: str) -> None:
+def follow_stage(child: Child, lab: Lab, stage: str) -> None:
     """Log the child's output, and raise InputError if the stage refused its input."""
     logger = get_run_logger()
     if status := child.follow(lambda line: _ADVICE.match(line) or logger.info(line)):

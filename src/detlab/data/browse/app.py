@@ -1,8 +1,9 @@
-"""Serves the FiftyOne app, and carries its `exclude` tags into the file that curation reads.
+"""Serves the FiftyOne app, and saves its `exclude` tags to the file that curation reads.
 
 Import this only inside `database.connected`.
 """
 
+import sys
 import time
 import webbrowser
 from contextlib import suppress
@@ -20,7 +21,7 @@ from detlab.errors import InputError
 
 
 class Exclusions:
-    """Starts from the file, and from then on writes to it what people tag and untag."""
+    """Tags the images that the file lists, and from then on writes to it what people tag and untag."""
 
     def __init__(self, catalogue: Catalogue, path: Path) -> None:
         self.catalogue, self.path = catalogue, path
@@ -44,18 +45,29 @@ class Exclusions:
         added, removed = ({file for split, file in change if split == "train"} for change in changes)
         for split, file in sorted(changes[0]):
             if split != "train":
-                print(f"{file} is not excluded: the {split} truth is never changed.", flush=True)
+                print(f"{file} is not excluded: the {split} split is never changed.", flush=True)
         if added or removed:
             amend_exclusions(self.path, added, removed)
             print(f"{self.path.name}: {len(added)} added, {len(removed)} removed.", flush=True)
         self.tagged = tagged
 
 
+class _GuardedServer(ServerService):
+    """FiftyOne's service, which ends with this process, running the app behind detlab's guards."""
+
+    def __init__(self, dataset: str, port: int) -> None:
+        self._dataset = dataset
+        super().__init__(port, address=LOOPBACK, do_not_track=True)
+
+    @property
+    def command(self) -> list[str]:
+        return [sys.executable, "-P", "-m", "detlab.data.browse.server", self._dataset, str(self.port)]
+
+
 def serve(exclusions: Exclusions, view: str | None, home: Path, port: int, opens: bool) -> None:
     """Until Ctrl-C. `view` is the saved view to start on."""
-    # Left to itself, FiftyOne listens on every interface when it finds itself in a container.
     with own_home(home):
-        server = ServerService(port, address=LOOPBACK, do_not_track=True)
+        server = _GuardedServer(exclusions.catalogue.samples.name, port)
     address = f"http://{LOOPBACK}:{port}/datasets/{exclusions.catalogue.samples.name}"
     address += f"?view={to_slug(view)}" if view else ""
     try:

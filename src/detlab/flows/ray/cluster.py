@@ -19,7 +19,7 @@ from detlab.flows.ray import placement
 from detlab.flows.ray.exchange import record_file
 from detlab.flows.ray.worker_copy import WorkerCopy
 from detlab.flows.servers import HOST
-from detlab.flows.tasks import see_through, stage_task
+from detlab.flows.tasks import follow_stage, stage_task
 from detlab.study import machine
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
@@ -39,10 +39,11 @@ class ClusterStages:
         from prefect_ray import RayTaskRunner
 
         self._lab, self._study, self._graph, self._local = lab, study, graph, local
-        self._parcel = WorkerCopy(lab, study)
-        self._runner: Any = RayTaskRunner(machine.RAY.get())
+        self._copy = WorkerCopy(lab, study)
+        # RAY_ADDRESS=local starts a cluster here, and its dashboard would accept jobs.
+        self._runner: Any = RayTaskRunner(machine.RAY.get(), {"include_dashboard": False})
         self._pushed: set[str] = set()
-        self._away: dict[str, Any] = {}
+        self._on_workers: dict[str, Any] = {}
 
     def __enter__(self) -> "ClusterStages":
         try:
@@ -59,7 +60,7 @@ class ClusterStages:
     def __exit__(self, *error: Any) -> None:
         import ray
 
-        for future in self._away.values():
+        for future in self._on_workers.values():
             ray.cancel(future.wrapped_future, force=True)
         self._runner.__exit__(*error)
 
@@ -70,22 +71,22 @@ class ClusterStages:
         options = placement.request(stage, self._study, [placement.Node.of(node) for node in _living()])
         if options is None:
             return None
-        # A target's files travel with their validation images, so its node is spared the whole dataset.
-        spared = {"fetch"} if kind_of(stage) == "benchmark" else set()
-        upstream = [name for name in self._graph.ancestors(stage) if name in succeeded - spared]
+        # A target's files travel with their validation images, so its node does not need the whole dataset.
+        skipped = {"fetch"} if kind_of(stage) == "benchmark" else set()
+        upstream = [name for name in self._graph.ancestors(stage) if name in succeeded - skipped]
         self.push(upstream)
         variables = {machine.THREADS.name: str(max(1, options["num_cpus"]))}
         if tracking := machine.MLFLOW.get():
             variables[machine.MLFLOW.name] = tracking
-        order = _Order(self._parcel, self._dvc_lock(), stage, upstream, variables)
+        assignment = _Assignment(self._copy, self._dvc_lock(), stage, upstream, variables)
         # Ray would end a worker after each task with a GPU, to free memory that here only a child process held.
         with remote_options(**options, max_calls=0):
-            self._away[stage] = self._runner.submit(stage_task(stage, _work), {"order": order}, after)
-        return self._away[stage]
+            self._on_workers[stage] = self._runner.submit(stage_task(stage, _work), {"assignment": assignment}, after)
+        return self._on_workers[stage]
 
     def collect(self, stage: str, state: State[Any]) -> State[Any]:
         """Bring a stage's results into the lab, if a worker made them."""
-        if self._away.pop(stage, None) is None or not state.is_completed():
+        if self._on_workers.pop(stage, None) is None or not state.is_completed():
             return state
         write_json(record_file(self._lab, stage), state.result())
         self._pushed.add(stage)
@@ -105,19 +106,19 @@ class ClusterStages:
             return (self._lab.root / "dvc.lock").read_bytes()
 
 
-class _Order:
-    def __init__(self, parcel: WorkerCopy, dvc_lock: bytes, stage: str, upstream: list[str], variables: dict[str, str]):
-        self.parcel, self.dvc_lock, self.stage, self.upstream = parcel, dvc_lock, stage, upstream
+class _Assignment:
+    def __init__(self, copy: WorkerCopy, dvc_lock: bytes, stage: str, upstream: list[str], variables: dict[str, str]):
+        self.copy, self.dvc_lock, self.stage, self.upstream = copy, dvc_lock, stage, upstream
         self.variables = variables
 
 
-def _work(order: _Order) -> Any:
+def _work(assignment: _Assignment) -> Any:
     """On a worker. Gives the stage's entry for dvc.lock."""
-    with order.parcel.unpacked(order.dvc_lock) as lab:
+    with assignment.copy.unpacked(assignment.dvc_lock) as lab:
         get_run_logger().info(f"Working in {lab.root}")
-        child = Child([_EXCHANGE, "work", order.stage, *order.upstream], lab.root, order.variables)
-        see_through(child, lab, order.stage)
-        return read_json(record_file(lab, order.stage))
+        child = Child([_EXCHANGE, "work", assignment.stage, *assignment.upstream], lab.root, assignment.variables)
+        follow_stage(child, lab, assignment.stage)
+        return read_json(record_file(lab, assignment.stage))
 
 
 def _living() -> list[dict[str, Any]]:

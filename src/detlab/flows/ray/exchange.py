@@ -17,7 +17,7 @@ from dvc.repo import Repo
 from dvc.utils.serialize import load_yaml, modify_yaml
 
 from detlab.files import read_json, remove, write_json
-from detlab.flows.ray.carried_state import carrying
+from detlab.flows.ray.remote_resume import resuming_from_remote
 from detlab.stages import train
 from detlab.stages.inputs import frozen_study
 from detlab.study import machine
@@ -48,7 +48,7 @@ def work(lab: Lab, repo: Any, stage: str, *upstream: str) -> None:
             stack.enter_context(Outbox(lab).relay_lock)
         for job in study.jobs:
             if job.stage == stage and lab.resume.is_relative_to(lab.root):
-                stack.enter_context(carrying(repo, train.resume_folder(lab, study, job)))
+                stack.enter_context(resuming_from_remote(repo, train.resume_folder(lab, study, job)))
         repo.reproduce([stage], single_item=True)
         repo.push([stage])
     write_json(record_file(lab, stage), load_yaml(lab.root / "dvc.lock")["stages"][stage])

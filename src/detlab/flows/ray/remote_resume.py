@@ -15,7 +15,7 @@ BUSY_SHARE = 0.05
 
 
 @contextmanager
-def carrying(repo: Any, folder: Path) -> Iterator[None]:
+def resuming_from_remote(repo: Any, folder: Path) -> Iterator[None]:
     remote = repo.cloud.get_remote()
     files, state = remote.fs, folder / STATE
     kept = files.join(remote.path, "unfinished", f"{folder.name}.pt")
