@@ -23,6 +23,7 @@ test: setup
 	.venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-gpu: setup
+	.venv/bin/detlab selftest --full --device cuda
 	.venv/bin/pytest -m gpu
 
 lint: setup
