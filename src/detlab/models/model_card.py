@@ -64,6 +64,8 @@ class Origin(BaseModel):
     precision: str = "fp32"
     transferred: str | None = None
     """What was taken from starting weights, as a sentence."""
+    backbone_revision: str | None = None
+    """The pretrained backbone's weights, as `timm/NAME@COMMIT`."""
     inputs: TrainingInputs | None = None
     contents: str | None = None
     """The hash of the folder's other files."""

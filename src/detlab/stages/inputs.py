@@ -12,9 +12,9 @@ from typing import Any
 
 from detlab.errors import InputError
 from detlab.files import file_digest, json_text, path_digest, read_json
-from detlab.stages.source_code import code_digest, statements
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
+from detlab.study.statements import code_digest, statements
 
 TRAININGS = ("teacher", "train", "distill")
 SINGLE = ("fetch", "curate", "resolve", "evaluate", "export", "report")

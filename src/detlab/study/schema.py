@@ -35,7 +35,7 @@ class Run(ModelSettings):
 
     @property
     def architecture(self) -> ModelSettings:
-        return ModelSettings(**self.model_dump(include=set(ModelSettings.model_fields), exclude_defaults=True))
+        return ModelSettings(**self.model_dump(include=set(ModelSettings.model_fields)))
 
 
 class Teacher(Run):
