@@ -9,7 +9,7 @@ from detlab.data.cache import ImageCache
 from detlab.data.images import GREY
 from detlab.errors import InputError
 from detlab.train.augment.colour import recolour
-from detlab.train.augment.mosaic import Labels, blank_ignored
+from detlab.train.augment.sample import Sample, blank_ignored
 
 
 def test_colour_changes_equal_the_standard_librarys_hsv():
@@ -74,7 +74,7 @@ def test_ignored_regions_are_not_taught_as_background(make_trainer, white_boxes)
 
 def test_blanking_spares_the_objects_in_an_ignored_region():
     canvas = np.zeros((8, 8, 3), np.uint8)
-    blank_ignored(canvas, Labels(np.array([[2.0, 2, 4, 4], [0, 0, 6, 6]]), np.array([0, -1]), np.array([False, True])))
+    blank_ignored(Sample(canvas, np.array([[2.0, 2, 4, 4], [0, 0, 6, 6]]), np.array([0, -1]), np.array([False, True])))
     assert (canvas[..., 0] == GREY).sum() == 36 - 4 and not canvas[2:4, 2:4].any()
 
 

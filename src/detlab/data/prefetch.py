@@ -1,21 +1,28 @@
-"""Work on other threads, a little ahead of whoever consumes it."""
+"""Work that is started a little ahead of whoever consumes it."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 
+def run_ahead(start: Callable[[T], U], items: Iterable[T], lead: int) -> Iterator[U]:
+    """`map`, in order, with `start` already called on the next `lead` items."""
+    started: deque[U] = deque()
+    for item in items:
+        started.append(start(item))
+        if len(started) > lead:
+            yield started.popleft()
+    while started:
+        yield started.popleft()
+
+
 def prefetch(work: Callable[[T], U], items: Iterable[T], threads: int, lead: int) -> Iterator[U]:
-    """`map`, in order, at most `lead` items ahead, so that a long epoch or video does not fill the memory."""
+    """`map` on threads, in order, at most `lead` items ahead, so that a long video does not fill the memory."""
     with ThreadPoolExecutor(threads) as pool:
-        started: deque[Future[U]] = deque()
-        for item in items:
-            started.append(pool.submit(work, item))
-            if len(started) > lead:
-                yield started.popleft().result()
-        for future in started:
+        for future in run_ahead(partial(pool.submit, work), items, lead):
             yield future.result()

@@ -18,23 +18,39 @@ from typing import NamedTuple
 from detlab.errors import InputError
 from detlab.study import machine
 
-_MAKERS = {"nvidia", "tesla", "geforce", "r", "tm"}
+_MAKERS = {"nvidia", "tesla", "geforce", "quadro", "r", "tm"}
+_VARIANT = re.compile(r"sxm\d*|pcie|nvl|\d+gb|hbm\d*e?|blackwell|server|workstation|edition")
+"""Words for a card's socket, memory or edition, which people and Ray leave out of its name."""
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # From cuda.h.
 
 
 class Gpu(NamedTuple):
     name: str
     uuid: str
+    capability: tuple[int, int] = (0, 0)
+    """CUDA's compute capability, such as (7, 5) for a T4."""
+
+
+def _driver() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+
+
+def driver_cuda() -> tuple[int, int] | None:
+    """The newest CUDA version that the NVIDIA driver supports, such as (12, 4); None without a driver."""
+    version = ctypes.c_int()
+    if not (driver := _driver()) or driver.cuDriverGetVersion(ctypes.byref(version)):
+        return None
+    return version.value // 1000, version.value % 1000 // 10
 
 
 @cache
 def gpus() -> list[Gpu]:
     """Asked of the CUDA driver, since `nvidia-smi` may number the cards differently from PyTorch."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return []
-    count = ctypes.c_int()
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+    driver, count = _driver(), ctypes.c_int()
+    if not driver or driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
         return []
     found = []
     for index in range(count.value):
@@ -42,7 +58,10 @@ def gpus() -> list[Gpu]:
         driver.cuDeviceGet(ctypes.byref(handle), index)
         driver.cuDeviceGetName(name, len(name), handle)
         driver.cuDeviceGetUuid(identity, handle)
-        found.append(Gpu(name.value.decode(), f"GPU-{uuid.UUID(bytes=identity.raw)}"))
+        major, minor = ctypes.c_int(), ctypes.c_int()
+        driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, handle)
+        driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, handle)
+        found.append(Gpu(name.value.decode(), f"GPU-{uuid.UUID(bytes=identity.raw)}", (major.value, minor.value)))
     return found
 
 
@@ -81,10 +100,30 @@ def describe(device: str) -> str:
     return cpu_name() if device == "cpu" else gpu(device).name
 
 
+def _words(name: str) -> tuple[list[str], set[str]]:
+    """The words of a name that say its model, and those that say which variant of that model it is."""
+    words = re.findall(r"\w+", re.sub(r"\b(\d+) ?gb?\b", r"\1gb", name.lower()))
+    variant = set(filter(_VARIANT.fullmatch, words))
+    return [word for word in words if word not in variant and word not in _MAKERS], variant
+
+
 def same_hardware(one: str, other: str) -> bool:
     """Whole names must agree, the maker aside: `T4` is a `Tesla T4`, and neither is a `T4G` or a `T400`."""
-    words = [[word for word in re.findall(r"\w+", name.lower()) if word not in _MAKERS] for name in (one, other)]
-    return words[0] == words[1]
+    return _words(one) == _words(other)
+
+
+def matches(asked: str, name: str) -> bool:
+    """Whether the card that the driver calls `name` is one that a target's `device` asks for.
+
+    `A100` is any A100, such as an `NVIDIA A100-SXM4-40GB`. `A100 80GB` is not that one.
+    """
+    (model, variant), (own_model, own_variant) = _words(asked), _words(name)
+    return model == own_model and variant <= own_variant
+
+
+def same_model(one: str, other: str) -> bool:
+    """Whether two names agree but for the variant. Ray's label for a card, such as `A100`, tells no more."""
+    return _words(one)[0] == _words(other)[0]
 
 
 def using(device: str) -> AbstractContextManager[None]:
@@ -114,4 +153,5 @@ def _holding(device: str, mode: int, awaited: str) -> Iterator[None]:
             except BlockingIOError:
                 print(f"Waiting for {awaited} on {name} to finish", file=sys.stderr, flush=True)
                 fcntl.flock(lock, kind)
+            held.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # Closing is not enough while a forked worker has the file.
         yield

@@ -37,6 +37,17 @@ def fresh_processes(count: int, threads: int) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _begin, (threads,))
 
 
+def _begin_forked(prepare: Callable[[], None]) -> None:
+    gc.freeze()  # Collecting the parent's objects would copy their pages, and could free its GPU tensors.
+    _begin(1)
+    prepare()
+
+
+def forked_processes(count: int, prepare: Callable[[], None]) -> ProcessPoolExecutor:
+    """Copies of this process, made at the first `submit`. Each calls `prepare` once, which need not pickle."""
+    return ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _begin_forked, (prepare,))
+
+
 def side_by_side(work: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
     """`map`, for work that spends much of its time on one core. A GPU's memory is left to one process."""
     count = min(len(items), machine.threads(), MOST_WORKERS)

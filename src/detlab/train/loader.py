@@ -4,12 +4,13 @@ So runs with one seed see the same samples, whatever their model, worker count, 
 run needs no loader state.
 """
 
-from collections.abc import Iterator
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
@@ -17,8 +18,10 @@ from detlab.data.cache import ImageCache
 from detlab.data.prefetch import prefetch
 from detlab.errors import InputError
 from detlab.study.train import TrainSettings
-from detlab.train.augment.mosaic import Composer, Labels, blank_ignored
+from detlab.train.augment.sample import Labels, blank_ignored
+from detlab.train.augment.steps import Augmenter, Step
 from detlab.train.hardware import Hardware
+from detlab.train.loader_workers import Bytes, Workers
 from detlab.train.losses.assigner import Grid, Pairs, list_pairs
 
 
@@ -33,7 +36,7 @@ class Batch(NamedTuple):
     """Objects in each image."""
     pairs: Pairs | None
     background: Tensor | None
-    """(B · anchors,): 0 for anchors in an ignored region, which are not taught as background, else 1."""
+    """(B · anchors,): 0 for anchors in an ignored region, which get no background loss, else 1."""
 
 
 def collate(pixels: Tensor, colour_changes: Tensor, samples: list[Labels], grid: Grid | None) -> Batch:
@@ -44,19 +47,72 @@ def collate(pixels: Tensor, colour_changes: Tensor, samples: list[Labels], grid:
     if grid:
         pairs = list_pairs(grid, boxes[real], images[real])
         region, anchor = grid.inside(boxes[~real])
-        background = torch.ones(len(samples) * len(grid.anchors))
+        # Through NumPy, since torch's thread pool does not survive the fork of a worker.
+        background = torch.from_numpy(np.ones(len(samples) * len(grid.anchors), np.float32))
         background.numpy()[anchor + images[~real][region] * len(grid.anchors)] = 0
     counts = np.bincount(images[real], minlength=len(samples)).tolist()
     objects = torch.from_numpy(boxes[real]), torch.from_numpy(labels.classes[real])
     return Batch(pixels, colour_changes, *objects, counts, pairs, background)
 
 
+class Order(NamedTuple):
+    """The samples of one pass through the model."""
+
+    epoch: int
+    places: NDArray[np.int64]
+    """Each sample's place in the epoch."""
+    images: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class _BatchMaker:
+    augmenter: Augmenter
+    seed: int
+    grid: Grid | None
+
+    def __call__(self, order: Order, memory: Bytes) -> Any:
+        """A `Batch` with NumPy arrays in place of tensors, since those can be sent without a copy."""
+        settings = self.augmenter.settings
+        mixing = order.epoch < settings.epochs - settings.close_mosaic
+        pixels = memory.reshape(-1, settings.window, settings.window, 3)
+        labels, changes = [], []
+        for canvas, place, image in zip(pixels, order.places.tolist(), order.images.tolist(), strict=True):
+            sample, colour_change = self.augmenter(canvas, image, [self.seed, order.epoch, place + 1], mixing)
+            if self.grid is None:
+                blank_ignored(sample)
+            labels.append(sample.labels)
+            changes.append(colour_change)
+        batch = collate(torch.from_numpy(pixels), torch.from_numpy(np.array(changes, np.float32)), labels, self.grid)
+        return tree_map_only(Tensor, Tensor.numpy, batch)
+
+
 class Loader:
+    """This process's share of every training batch.
+
+    Args:
+        images: The training split.
+        settings: The recipe.
+        seed: Fixes the order of the images and their augmentation.
+        grid: A dense detector's anchors; None for a detector that assigns its own.
+        hardware: Gives the device, the number of workers, and this process's place among the others.
+        steps: The augmentation steps from `load_steps`.
+
+    Example:
+        >>> loader = Loader(images, TrainSettings(), 0, None, Hardware(torch.device("cpu"), "fp32", False, workers=2))
+        >>> next(loader.epoch(0)).pixels.shape
+        torch.Size([16, 640, 640, 3])
+    """
+
     def __init__(
-        self, images: ImageCache, settings: TrainSettings, seed: int, grid: Grid | None, hardware: Hardware
+        self,
+        images: ImageCache,
+        settings: TrainSettings,
+        seed: int,
+        grid: Grid | None,
+        hardware: Hardware,
+        steps: Sequence[Step] = (),
     ) -> None:
-        self.settings, self.seed, self.grid, self.hardware = settings, seed, grid, hardware
-        self.composer = Composer(images, settings)
+        self.settings, self.seed, self.hardware = settings, seed, hardware
         self.image_count = len(images.split)
         self.steps = -(-self.image_count // settings.batch)
         """Batches in an epoch. The last is filled up from the first, so that every step has one shape."""
@@ -69,29 +125,39 @@ class Loader:
             )
         self.parts = share // self.size
         """Passes through the model that this process makes for one batch."""
+        self._make = _BatchMaker(Augmenter(images, settings, list(steps)), seed, grid)
+        self._workers: Workers[Order, Any] | None = None
 
     def epoch(self, epoch: int) -> Iterator[Batch]:
         """This process's parts of every batch, on the device."""
-        order = np.random.default_rng([self.seed, epoch]).permutation(self.image_count)
+        batches, device = self._on_host(epoch), self.hardware.device
+        if device.type == "cuda":
+            pinned = prefetch(lambda batch: tree_map_only(np.ndarray, self._pin, batch), batches, 1, 1)
+        else:
+            pinned = (tree_map_only(np.ndarray, torch.from_numpy, batch) for batch in batches)
+        for batch in pinned:
+            yield tree_map_only(Tensor, lambda tensor: tensor.to(device, non_blocking=True), batch)
+
+    def close(self) -> None:
+        """End the workers. A later epoch starts new ones."""
+        if self._workers:
+            self._workers.close()
+            self._workers = None
+
+    def _on_host(self, epoch: int) -> Iterator[Any]:
+        images = np.random.default_rng([self.seed, epoch]).permutation(self.image_count)
         places = np.arange(self.steps * self.settings.batch).reshape(self.steps, self.hardware.processes, -1)
         parts = places[:, self.hardware.rank].reshape(-1, self.size)
-        load, workers = partial(self._load, epoch, order), self.hardware.workers
-        for batch in prefetch(load, parts, workers, workers + 1) if workers else map(load, parts):
-            yield tree_map_only(Tensor, lambda tensor: tensor.to(self.hardware.device, non_blocking=True), batch)
+        orders = (Order(epoch, part, images[part % len(images)]) for part in parts)
+        size = self.size * self.settings.window**2 * 3
+        if not self.hardware.workers:
+            return (self._make(order, np.empty(size, np.uint8)) for order in orders)
+        self._workers = self._workers or Workers(self._make, self.hardware.workers, size)
+        return self._workers.map(orders)
 
-    def _load(self, epoch: int, order: np.ndarray, places: np.ndarray) -> Batch:
-        settings, images = self.settings, order[places % len(order)]
-        mixing = epoch < settings.epochs - settings.close_mosaic
-        pixels = torch.empty(len(images), settings.window, settings.window, 3, dtype=torch.uint8)
-        samples, changes = [], []
-        for canvas, place, image in zip(pixels.numpy(), places, images, strict=True):
-            random = np.random.default_rng([self.seed, epoch, place + 1])
-            samples.append(self.composer.compose(canvas, image, mixing, random))
-            changes.append(random.uniform(-1, 1, 3) * (settings.hue, settings.saturation, settings.brightness))
-            if self.grid is None:
-                blank_ignored(canvas, samples[-1])
-        batch = collate(pixels, torch.tensor(np.add(changes, (0, 1, 1)), dtype=torch.float32), samples, self.grid)
-        if self.hardware.device.type != "cuda":
-            return batch
+    def _pin(self, array: NDArray[Any]) -> Tensor:
+        """A copy that the GPU can fetch while it computes. `Tensor.pin_memory` would copy with every core."""
         with torch.cuda.device(self.hardware.device):  # A new thread would otherwise open a context on GPU 0.
-            return tree_map_only(Tensor, Tensor.pin_memory, batch)
+            pinned = torch.empty(array.shape, dtype=torch.from_numpy(array).dtype, pin_memory=True)
+        np.copyto(pinned.numpy(), array)
+        return pinned

@@ -19,12 +19,12 @@ from detlab.data.record import Dataset
 from detlab.errors import InputError
 from detlab.models.detector import Detector
 from detlab.study.evaluate import EvaluateSettings
-from detlab.study.schema import Job, Student
+from detlab.study.schema import Job
 from detlab.train import resume
-from detlab.train.distill.distiller import Distiller
+from detlab.train.augment.steps import load_steps
 from detlab.train.hardware import prepare
 from detlab.train.loader import Batch, Loader
-from detlab.train.objective import Objective
+from detlab.train.objective import make_objective
 from detlab.train.optimizer import Optimizer
 from detlab.train.precise_bn import MOST_BATCHES, precise_bn
 from detlab.train.progress import Progress
@@ -40,19 +40,18 @@ class Trainer:
         dataset: Dataset,
         images: Path,
         evaluate: EvaluateSettings | None = None,
+        root: Path | None = None,
     ) -> None:
         """`evaluate` says how the training curve is scored."""
         self.evaluate = evaluate or EvaluateSettings()
         self.job, self.settings, self.dataset = job, job.run.train, dataset
         self.hardware = prepare(self.settings, len(dataset.splits["train"]), detector)
-        distiller = None
-        if isinstance(job.run, Student):
-            assert teacher is not None
-            distiller = Distiller(teacher, detector.shapes, job.run.distill)
-        self.objective = Objective(detector, distiller, job.run, self.hardware).train()
+        self.objective = make_objective(job.run, detector, teacher, dataset.classes, self.hardware, root).train()
         frame = (self.settings.image_size, self.settings.image_size)
         self.images = {name: ImageCache(dataset.splits[name], images, frame) for name in ("train", "val")}
-        self.loader = Loader(self.images["train"], self.settings, job.seed, self.objective.grid, self.hardware)
+        self.loader = Loader(
+            self.images["train"], self.settings, job.seed, self.objective.grid, self.hardware, load_steps(job.run, root)
+        )
         self.parallel = None
         if self.hardware.processes > 1:
             self.parallel = DistributedDataParallel(self.objective)

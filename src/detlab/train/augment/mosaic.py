@@ -1,120 +1,123 @@
-"""The geometry of a training sample: mosaic, zoom, shift, flips and mixup.
+"""The geometry of a training sample: mosaic, crop, zoom, shift and flips.
 
 Each image is warped once, straight into its part of the sample. That reads fewer bytes than copying the four-times
-larger mosaic to the device would, so it stays on the host.
+larger mosaic to the device would, so it stays on the host. The layout is worked out in plain floats, one axis at a
+time, because a NumPy call on two numbers costs as much as warping a thousand pixels.
 """
 
+from math import inf
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from detlab.data.cache import ImageCache
 from detlab.data.images import GREY, Image
 from detlab.study.train import TrainSettings
+from detlab.train.augment.sample import Labels, Sample, still_visible
 
-Floats = NDArray[np.float64]
-SMALLEST_SIDE, SMALLEST_VISIBLE_SHARE, LONGEST_ASPECT = 2, 0.1, 100
-
-
-class Labels(NamedTuple):
-    boxes: Floats
-    """(n, 4): x1, y1, x2, y2."""
-    classes: NDArray[np.int64]
-    ignored: NDArray[np.bool_]
-
-    @classmethod
-    def join(cls, parts: list["Labels"]) -> "Labels":
-        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+_QUADRANTS = (True, True), (False, True), (True, False), (False, False)
+"""For each of a mosaic's images: whether it lies before the point where they meet, in x and in y."""
 
 
-class Tile(NamedTuple):
-    """One image on the unzoomed canvas, whose origin is the sample's centre."""
+class Span(NamedTuple):
+    """Where an image lies along one axis of the unzoomed mosaic, whose origin is the sample's centre."""
 
-    image: int
-    corner: Floats
-    visible: Floats
-    """(2, 2): the top-left and bottom-right of the part of the canvas that it may fill."""
+    start: float
+    length: int
+    low: float = -inf
+    high: float = inf
+    """Only the part from `low` to `high` is shown."""
+
+    def place(self, zoom: float, centre: float, side: int) -> tuple[float, int, int]:
+        """Where the image's origin lands in the sample, and the range of pixels that it fills."""
+        first = round(min(max(self.start, self.low), self.high) * zoom + centre)
+        last = round(min(max(self.start + self.length, self.low), self.high) * zoom + centre)
+        first, last = (last, first) if zoom < 0 else (first, last)
+        return zoom * self.start + centre, min(max(first, 0), side), min(max(last, 0), side)
 
 
-class Composer:
+Tile = tuple[int, Span, Span]
+"""An image's index, and its place in x and in y."""
+
+
+class Mosaic:
+    """Paints samples from a split's images.
+
+    Args:
+        images: The split, resized to `train.image_size`.
+        settings: Gives the chances and ranges.
+
+    Example:
+        >>> canvas = np.empty((640, 640, 3), np.uint8)
+        >>> sample = Mosaic(images, TrainSettings()).paint(canvas, 0, True, np.random.default_rng(0))
+    """
+
     def __init__(self, images: ImageCache, settings: TrainSettings) -> None:
         self.images, self.settings = images, settings
         split = images.split
         zooms = np.tile((images.sizes / split.sizes)[split.owners], 2)
-        self.boxes = np.hstack([split.boxes[:, :2], split.boxes[:, :2] + split.boxes[:, 2:]]) * zooms
+        boxes = np.hstack([split.boxes[:, :2], split.boxes[:, :2] + split.boxes[:, 2:]]) * zooms
+        self._boxes = np.ascontiguousarray(boxes.T)
 
-    def compose(self, canvas: Image, index: int, mixing: bool, random: np.random.Generator) -> Labels:
-        """Paint one sample. `mixing` is false in the last epochs, which see single images."""
-        labels = self._paint(canvas, index, mixing, random)
-        if mixing and random.random() < self.settings.mixup:
-            other = np.empty_like(canvas)
-            more = self._paint(other, int(random.integers(len(self.images.split))), mixing, random)
-            share = random.beta(32, 32)
-            cv2.addWeighted(canvas, share, other, 1 - share, 0, dst=canvas)
-            labels = Labels.join([labels, more])
-        return labels
-
-    def _paint(self, canvas: Image, index: int, mixing: bool, random: np.random.Generator) -> Labels:
+    def paint(self, canvas: Image, index: int, mixing: bool, random: np.random.Generator) -> Sample:
+        """Paint the sample of image `index`. `mixing` is false in the last epochs, which see single images."""
         settings, side = self.settings, len(canvas)
         mosaic = mixing and random.random() < settings.mosaic
-        tiles = self._four(index, side, random) if mosaic else [self._one(index, side, random)]
-        flips = random.random(2) < (settings.flip, settings.flip_vertical)
-        zoom = random.uniform(1 - settings.scale, 1 + settings.scale) * np.where(flips, -1, 1)
-        centre = side * (0.5 + random.uniform(-settings.translate, settings.translate, 2))
+        tiles = self._four(index, side, random) if mosaic else self._one(index, side, random)
+        flip_x, flip_y = random.random(2).tolist()
+        zoom = random.uniform(1 - settings.scale, 1 + settings.scale)
+        zoom_x, zoom_y = -zoom if flip_x < settings.flip else zoom, -zoom if flip_y < settings.flip_vertical else zoom
+        shifts = random.uniform(-settings.translate, settings.translate, 2).tolist()
+        centre_x, centre_y = (side * (0.5 + shift) for shift in shifts)
+
+        places = [(*x.place(zoom_x, centre_x, side), *y.place(zoom_y, centre_y, side)) for _, x, y in tiles]
+        labels = self._labels([tile[0] for tile in tiles], places, zoom_x, zoom_y)
         canvas.fill(GREY)
-        return Labels.join([self._place(canvas, tile, zoom, centre) for tile in tiles])
+        for (image, _, _), (x, left, right, y, top, bottom) in zip(tiles, places, strict=True):
+            if right > left and bottom > top:
+                # OpenCV's coordinates count from the first pixel's centre.
+                matrix = [[zoom_x, 0, x - left + (zoom_x - 1) / 2], [0, zoom_y, y - top + (zoom_y - 1) / 2]]
+                size, part = (right - left, bottom - top), canvas[top:bottom, left:right]
+                cv2.warpAffine(self.images[image], np.array(matrix), size, part, borderMode=cv2.BORDER_REPLICATE)
+        return Sample(canvas, *labels)
 
-    def _slide(self, index: int, side: int, random: np.random.Generator) -> Floats:
-        """How far into an image a crop starts. Zero without crops, where no image is larger than the sample."""
-        return random.random(2) * np.maximum(self.images.sizes[index] - side, 0)
-
-    def _one(self, index: int, side: int, random: np.random.Generator) -> Tile:
-        corner = -np.minimum(self.images.sizes[index], side) / 2 - self._slide(index, side, random)
-        return Tile(index, corner, np.array([[-np.inf] * 2, [np.inf] * 2]))
+    def _one(self, index: int, side: int, random: np.random.Generator) -> list[Tile]:
+        axes = zip(self.images.sizes[index].tolist(), random.random(2).tolist(), strict=True)
+        x, y = (Span(-min(length, side) / 2 - _crop_start(length, side, draw), length) for length, draw in axes)
+        return [(index, x, y)]
 
     def _four(self, index: int, side: int, random: np.random.Generator) -> list[Tile]:
         """Four images that meet at a random point of a canvas twice the sample's size."""
-        joint = random.uniform(-side / 2, side / 2, 2)
+        joint = random.uniform(-side / 2, side / 2, 2).tolist()
         indices = [index, *random.integers(len(self.images.split), size=3).tolist()]
+
+        def span(meet: float, before: bool, length: int, draw: float) -> Span:
+            start = _crop_start(length, side, draw)
+            if before:
+                return Span(meet + (start - length), length, -side, meet)
+            return Span(meet - start, length, meet, side)
+
         tiles = []
-        for image, before in zip(indices, [(True, True), (False, True), (True, False), (False, False)], strict=True):
-            slide = self._slide(image, side, random)
-            corner = joint + np.where(before, slide - self.images.sizes[image], -slide)
-            tiles.append(Tile(image, corner, np.array([np.where(before, -side, joint), np.where(before, joint, side)])))
+        for image, quadrant, draws in zip(indices, _QUADRANTS, random.random((4, 2)).tolist(), strict=True):
+            x, y = map(span, joint, quadrant, self.images.sizes[image].tolist(), draws)
+            tiles.append((image, x, y))
         return tiles
 
-    def _place(self, canvas: Image, tile: Tile, zoom: Floats, centre: Floats) -> Labels:
-        """Draw a tile, whose point p lands at zoom · p + offset, and give the labels that are still visible."""
-        offset = zoom * tile.corner + centre
-        extent = np.array([tile.corner, tile.corner + self.images.sizes[tile.image]]).clip(*tile.visible)
-        low, high = np.sort(extent * zoom + centre, axis=0).round().clip(0, len(canvas)).astype(int)
-        if (high > low).all():
-            shift = offset - low + (zoom - 1) / 2  # OpenCV's coordinates count from the first pixel's centre.
-            part = canvas[low[1] : high[1], low[0] : high[0]]
-            matrix = np.column_stack([np.diag(zoom), shift])
-            cv2.warpAffine(self.images[tile.image], matrix, part.shape[1::-1], part, borderMode=cv2.BORDER_REPLICATE)
-
+    def _labels(self, images: list[int], places: list[tuple[float, ...]], zoom_x: float, zoom_y: float) -> Labels:
+        """The boxes of all the tiles that are still visible, moved into the sample."""
         split = self.images.split
-        rows = split.rows(tile.image)
-        whole = np.sort(self.boxes[rows].reshape(-1, 2, 2) * zoom + offset, axis=1)
-        cut = whole.clip(low, high)
-        sides, ignored = cut[:, 1] - cut[:, 0], split.ignored[rows]
-        shortest = sides.min(1)
-        learnable = (
-            (shortest > SMALLEST_SIDE)
-            & (sides.prod(1) > SMALLEST_VISIBLE_SHARE * (whole[:, 1] - whole[:, 0]).prod(1))
-            & (sides.max(1) < LONGEST_ASPECT * shortest)
-        )
-        keep = np.where(ignored, shortest > 0, learnable)
-        return Labels(cut[keep].reshape(-1, 4), split.labels[rows][keep], ignored[keep])
+        ranges = [np.arange(split.starts[image], split.starts[image + 1]) for image in images]
+        rows = np.concatenate(ranges)
+        offset, low, high = np.array(places).reshape(-1, 2, 3).T.repeat([len(each) for each in ranges], 2)
+        ends = self._boxes.take(rows, 1).reshape(2, 2, -1) * np.array([[zoom_x], [zoom_y]]) + offset
+        whole = np.array([np.minimum(*ends), np.maximum(*ends)])
+        cut = np.minimum(np.maximum(whole, low), high).reshape(4, -1)
+        keep = still_visible(whole.reshape(4, -1), cut, split.ignored[rows])
+        rows = rows[keep]
+        return Labels(cut.T[keep], split.labels[rows], split.ignored[rows])
 
 
-def blank_ignored(canvas: Image, labels: Labels) -> None:
-    """Grey out ignored regions but not the objects in them, for detectors whose loss cannot leave them out."""
-    blank = np.zeros(canvas.shape[:2], bool)
-    for ignored in (True, False):
-        for left, top, right, bottom in labels.boxes[labels.ignored == ignored].round().astype(int):
-            blank[top:bottom, left:right] = ignored
-    canvas[blank] = GREY
+def _crop_start(length: int, side: int, draw: float) -> float:
+    """How far into an image a crop starts. Zero without crops, where no image is larger than the sample."""
+    return draw * max(length - side, 0)
