@@ -19,8 +19,8 @@ def final_ap(seed: int, scratch: Path, peer: bool) -> float:
     import torch
 
     from detlab.models.build import build
+    from detlab.stages.training_curve import curve_scorer
     from detlab.train.trainer import Trainer
-    from detlab.train.validation import validate
 
     dataset = read_hashed(scratch / "scenes")
     torch.manual_seed(seed)
@@ -32,8 +32,7 @@ def final_ap(seed: int, scratch: Path, peer: bool) -> float:
     trainer = Trainer(Job(RUN.model, seed, RUN), detector, None, dataset, scratch / "scenes")
     if not peer:
         list(trainer.train(scratch / f"resume-{seed}"))
-    pixels = RUN.train.batch * RUN.train.window**2
-    return validate(trainer.optimizer.average, dataset, trainer.images["val"], pixels, trainer.hardware)["val/AP"]
+    return curve_scorer(dataset, scratch / "scenes", DEMO.evaluate, RUN.train.image_size)(trainer.model)["val/AP"]
 
 
 def run(scratch: Path) -> Iterator[Entry]:

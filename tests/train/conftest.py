@@ -1,10 +1,14 @@
+import json
+
 import pytest
 import torch
 
 from benchmarks.stock import read_hashed
 from detlab.data.sources.demo import generate
 from detlab.models.build import build
+from detlab.stages.training_curve import curve_scorer
 from detlab.study.data import DemoSettings
+from detlab.study.evaluate import EvaluateSettings
 from detlab.study.schema import Job, Run, Student
 from detlab.train.trainer import Trainer
 
@@ -27,15 +31,27 @@ def visdrone(samples, hashed):
 
 
 @pytest.fixture(scope="session")
-def make_trainer(scenes):
-    def make_trainer(model="yolo11n", seed=0, data=scenes, teacher=None, **recipe):
+def tiny(tmp_path_factory):
+    """A model of three backbone layers and one neck layer."""
+    path = tmp_path_factory.mktemp("model") / "net.yaml"
+    backbone = [[-1, 1, "Conv", [width, 3, 2]] for width in (8, 16, 16)]
+    head = [[-1, 1, "Conv", [16, 3, 2]], [[2, 3], 1, "Detect", ["nc"]]]
+    path.write_text(json.dumps({"backbone": backbone, "head": head}))
+    return str(path)
+
+
+@pytest.fixture(scope="session")
+def make_trainer(scenes, tiny):
+    def make_trainer(model=tiny, seed=0, data=scenes, teacher=None, plugin=None, **recipe):
         recipe = {"epochs": 3, "image_size": 64, "batch": 4, "nominal_batch": 8, "warmup_epochs": 1} | recipe
-        run = Student(model=model, train=recipe, teacher="t") if teacher else Run(model=model, train=recipe)
+        settings = {"model": model, "train": recipe, "plugin": plugin and str(plugin)}
+        run = Student(**settings, teacher="t") if teacher else Run(**settings)
         dataset, folder = data
         torch.manual_seed(seed)
         detector = build(run.architecture, len(dataset.classes))
         taught_by = build(Run(model=teacher).architecture, len(dataset.classes)) if teacher else None
-        return Trainer(Job("run", seed, run), detector, taught_by, dataset, folder)
+        validate = curve_scorer(dataset, folder, EvaluateSettings(), recipe["image_size"])
+        return Trainer(Job("run", seed, run), detector, taught_by, dataset, folder, validate)
 
     yield make_trainer
     torch.use_deterministic_algorithms(False)

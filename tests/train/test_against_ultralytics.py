@@ -96,7 +96,7 @@ def test_loss_and_gradients_equal_ultralytics_on_real_images(make_trainer, visdr
 
 @pytest.mark.parametrize("name", ["SGD", "AdamW"])
 def test_updates_and_moving_average_equal_ultralytics(make_trainer, name):
-    trainer = make_trainer(optimizer=name.lower(), warmup_epochs=0, weight_decay=0.05, precision="fp32")
+    trainer = make_trainer("yolo11n", optimizer=name.lower(), warmup_epochs=0, weight_decay=0.05, precision="fp32")
     stock = stock_model(trainer)
     peer = SimpleNamespace(model=stock, ema=ModelEMA(stock), device=torch.device("cpu"))
     peer.scaler = torch.amp.GradScaler("cpu", enabled=False)
@@ -109,6 +109,4 @@ def test_updates_and_moving_average_equal_ultralytics(make_trainer, name):
         trainer.optimizer.update(step)
         BaseTrainer.optimizer_step(peer)
     torch.testing.assert_close(network.state_dict(), stock.state_dict(), rtol=1e-4, atol=1e-6)
-    torch.testing.assert_close(
-        trainer.optimizer.average.network.state_dict(), peer.ema.ema.state_dict(), rtol=1e-4, atol=1e-6
-    )
+    torch.testing.assert_close(trainer.model.network.state_dict(), peer.ema.ema.state_dict(), rtol=1e-4, atol=1e-6)

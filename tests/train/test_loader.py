@@ -1,15 +1,22 @@
 import colorsys
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
 
 import cv2
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 from detlab.data.cache import ImageCache
 from detlab.data.images import GREY
 from detlab.errors import InputError
 from detlab.train.augment.colour import recolour
 from detlab.train.augment.sample import Sample, blank_ignored
+from detlab.train.loader_workers import LABEL_BYTES, Workers
 
 
 def test_colour_changes_equal_the_standard_librarys_hsv():
@@ -44,7 +51,16 @@ def white_boxes(tmp_path_factory, hashed):
     return hashed(folder)
 
 
-@pytest.mark.parametrize("recipe", [{"close_mosaic": 0}, {"mosaic": 0}, {"close_mosaic": 0, "crop": 64}, {"crop": 64}])
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        {"close_mosaic": 0},
+        {"mosaic": 0},
+        {"close_mosaic": 0, "crop": 64},
+        {"crop": 64},
+        {"close_mosaic": 0, "mosaic": 0, "augmentations": {"rotate90": True, "copy_paste": {"chance": 1}}},
+    ],
+)
 def test_boxes_stay_on_their_objects(make_trainer, white_boxes, recipe):
     loader = make_trainer(data=white_boxes, image_size=128, flip_vertical=0.5, **recipe).loader
     seen = 0
@@ -87,6 +103,53 @@ def test_a_seed_fixes_the_samples_whatever_the_model_or_micro_batch(make_trainer
     first = pixels_of(make_trainer(**recipe))
     assert torch.equal(first, pixels_of(make_trainer("yolov8n-p2", micro_batch=2, **recipe)))
     assert not (first == pixels_of(make_trainer(seed=1, **recipe))).flatten(1).all(1).any()
+
+
+def test_workers_give_the_same_batches_even_if_all_are_kept(make_trainer, monkeypatch):
+    def leaves(workers):
+        monkeypatch.setenv("DETLAB_WORKERS", workers)
+        loader = make_trainer(close_mosaic=0, batch=1, mixup=0.5).loader
+        next(loader.epoch(2))  # An epoch that is left unfinished must not write into later ones.
+        found = tree_leaves([*loader.epoch(0), *loader.epoch(1)])
+        loader.close()
+        return found
+
+    torch.testing.assert_close(leaves("2"), leaves("0"), rtol=0, atol=0)
+
+
+def test_workers_are_other_processes_that_use_their_memory_again():
+    def work(value, pixels):
+        pixels[:] = value
+        return pixels, np.full(LABEL_BYTES + 1 if value == 7 else 5, value, np.uint8), os.getpid()
+
+    workers, addresses = Workers(work, 2, 3), set()
+    for value, (pixels, labels, process) in enumerate(workers.map(range(40))):
+        assert pixels.tolist() == [value] * 3 and (labels == value).all() and process != os.getpid()
+        addresses.add(pixels.ctypes.data)
+    workers.close()
+    assert len(addresses) <= 7
+
+
+def test_a_killed_worker_is_named_and_nothing_hangs():
+    with pytest.raises(InputError, match="Lower DETLAB_WORKERS"):
+        list(Workers(lambda *_: os.kill(os.getpid(), signal.SIGKILL), 1, 1).map(range(3)))
+
+
+def test_workers_end_with_a_training(make_trainer, monkeypatch, tmp_path):
+    monkeypatch.setenv("DETLAB_WORKERS", "2")
+    others, trainer = set(multiprocessing.active_children()), make_trainer(epochs=1)
+    for _ in trainer.train(tmp_path):
+        assert len(set(multiprocessing.active_children()) - others) == 2
+    assert set(multiprocessing.active_children()) <= others
+
+
+def test_workers_end_with_a_killed_parent():
+    program = (
+        "import os; from detlab.train.loader_workers import Workers; workers = Workers(lambda *_: 1, 2, 1); "
+        "print(sum(workers.map(range(4))), flush=True); os.kill(os.getpid(), 9)"
+    )
+    # The workers have the pipe open too, so it ends only when they do.
+    assert subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE, timeout=60).stdout == b"4\n"
 
 
 def test_a_truncated_cache_entry_is_decoded_again(scenes):

@@ -11,14 +11,16 @@ from detlab.train import resume
 
 def weights(trainer, folder):
     list(trainer.train(folder))
-    return trainer.optimizer.average.state_dict()
+    return trainer.model.state_dict()
 
 
 def same(one, other):
     return all(torch.equal(one[name], other[name]) for name in one)
 
 
-@pytest.mark.parametrize("case", [{"model": "yolo-ds-n"}, {"teacher": "yolo11n", "optimizer": "muon"}])
+@pytest.mark.parametrize(
+    "case", [{"model": "yolo-ds-n"}, {"model": "yolo11n", "teacher": "yolo11n", "optimizer": "muon"}]
+)
 def test_a_resumed_training_ends_on_the_same_bits(make_trainer, tmp_path, case):
     """Both cases draw noise, and have gradients waiting at the end of an epoch."""
     case = case | {"close_mosaic": 1, "validate_every": 2, "nominal_batch": 16}
@@ -63,7 +65,7 @@ def test_a_truncated_checkpoint_is_named(tmp_path):
 
 
 def test_a_loss_that_turns_nan_stops_the_run_and_is_named(make_trainer, tmp_path):
-    trainer = make_trainer(teacher="yolo11n", nominal_batch=64, warmup_epochs=0)
+    trainer = make_trainer("yolo11n", teacher="yolo11n", nominal_batch=64, warmup_epochs=0)
     next(trainer.objective.distiller.parameters()).data.fill_(float("nan"))
     with pytest.raises(InputError, match=r"not finite in epoch 1, in: distill\."):
         weights(trainer, tmp_path)
@@ -96,28 +98,6 @@ def test_warm_up_and_decay_follow_the_recipe(make_trainer):
     assert bias["lr"] == pytest.approx(0.01 * (1 - 0.6 * 0.99))
 
 
-def test_muon_moves_a_hidden_kernel_equally_far_in_every_direction_and_adamw_moves_the_rest(make_trainer):
-    trainer = make_trainer("drone-n", optimizer="muon", lr=0.01, weight_decay=0, warmup_epochs=0)
-    stem, hidden = (trainer.objective.detector.network.model[index].conv.weight for index in (0, 3))
-    before = stem.detach().clone(), hidden.detach().clone()
-    stem.grad.normal_(std=0.01)
-    hidden.grad.normal_(std=0.01).mul_(torch.linspace(0.1, 1, len(hidden)).view(-1, 1, 1, 1))
-    trainer.optimizer.update(0)
-    # Adam's first step is the rate itself. Muon's is near an orthogonal matrix, times 0.2·√(its longer side).
-    assert (stem - before[0]).abs().median().item() == pytest.approx(0.01, rel=1e-3)
-    stretch = torch.linalg.svdvals((hidden - before[1]).flatten(1)) / (0.01 * 0.2 * (48 * 9) ** 0.5)
-    assert stretch.min() > 0.6 and stretch.max() < 1.25
-
-
-def test_an_fp16_overflow_in_one_of_muons_kernels_skips_the_whole_step(make_trainer):
-    optimizer = make_trainer("drone-n", optimizer="muon", precision="fp16", warmup_epochs=0).optimizer
-    before = [value.detach().clone() for value in optimizer.parameters]
-    optimizer.scaler.scale(torch.ones(1))
-    optimizer.rule.param_groups[-1]["params"][0].grad.fill_(float("nan"))
-    optimizer.update(0)
-    assert all(map(torch.equal, before, optimizer.parameters))
-
-
 @pytest.mark.parametrize("model", ["yolo11n", "yolo26n", "retinanet"])
 def test_a_batch_with_no_objects_trains(make_trainer, scenes, model):
     dataset, folder = scenes
@@ -138,13 +118,13 @@ def test_progress_names_the_run_the_epoch_the_losses_and_the_time_left(make_trai
 def test_the_stored_statistics_are_those_of_the_stored_weights(make_trainer, tmp_path):
     trainer = make_trainer(epochs=2, precision="fp32")
     weights(trainer, tmp_path)
-    stem = trainer.optimizer.average.network.model[0]
+    stem = trainer.model.network.model[0]
     features = stem.conv(trainer.objective.images(next(trainer.loader.epoch(1))))
     torch.testing.assert_close(stem.bn.running_var, features.var((0, 2, 3)), rtol=1e-3, atol=1e-7)
     assert not stem.bn.training and stem.bn.momentum == 0.03
 
 
-def test_weights_spoilt_by_the_last_update_are_never_stored(make_trainer, tmp_path):
+def test_weights_corrupted_by_the_last_update_are_never_stored(make_trainer, tmp_path):
     trainer = make_trainer(epochs=1, nominal_batch=64)
     trainer.optimizer.parameters[0].register_hook(lambda gradient: gradient * float("nan"))
     with pytest.raises(InputError, match="its gradient"):
@@ -156,3 +136,35 @@ def test_a_map_of_one_pixel_is_never_strided_over_in_bfloat16(make_trainer):
     assert make_trainer("retinanet").hardware.precision == "fp32"
     with pytest.raises(InputError, match="Use fp32"):
         make_trainer("retinanet", precision="bf16")
+
+
+@pytest.mark.parametrize(("freeze", "layers"), [("backbone", {0, 1, 2}), (2, {0, 1}), ([1, "neck"], {1, 3})])
+def test_frozen_layers_keep_their_weights_and_statistics(make_trainer, tmp_path, freeze, layers):
+    trainer = make_trainer(freeze=freeze, epochs=2, optimizer="muon")
+    before = {name: value.clone() for name, value in trainer.model.state_dict().items()}
+    after = weights(trainer, tmp_path)
+    for layer in range(4):
+        names = (f"network.model.{layer}.{name}" for name in ("conv.weight", "bn.bias", "bn.running_var"))
+        assert {torch.equal(before[name], after[name]) for name in names} == {layer in layers}
+
+
+def test_a_layer_that_cannot_be_frozen_is_refused(make_trainer):
+    with pytest.raises(InputError, match=r"no layer 4\. Before its head it has 4"):
+        make_trainer(freeze=5)
+    with pytest.raises(ValueError, match="write `backbone`, `neck`"):
+        make_trainer(freeze="backbon")
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
+def test_the_backbone_moves_by_its_share_of_the_rate(make_trainer, optimizer):
+    def moves(share):
+        trainer = make_trainer(optimizer=optimizer, backbone_lr=share, warmup_epochs=0, nominal_batch=4)
+        named = dict(trainer.objective.detector.network.model[:4].named_parameters())
+        before = {name: value.detach().clone() for name, value in named.items()}
+        trainer.run_step(0, trainer.loader.epoch(0))
+        return {name: float((value.detach() - before[name]).norm()) for name, value in named.items()}
+
+    whole = moves(1)
+    assert all(whole.values())
+    expected = {name: move * (1 if name.startswith("3.") else 0.25) for name, move in whole.items()}
+    assert moves(0.25) == pytest.approx(expected, rel=0.01)

@@ -1,5 +1,6 @@
 """What this machine can run, and how to get the rest."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -18,10 +19,15 @@ from detlab.study.lab import Lab
 from detlab.study.targets import Target
 
 LEAST_FREE = 5 * 2**30
-_TRY_TORCH = (
-    "import torch, torchvision; torchvision.ops.nms(torch.zeros(1, 4), torch.ones(1), 0.5); "
-    "print(torch.__version__, torch.cuda.is_available())"
-)
+_TRY_TORCH = """
+import json, torch, torchvision
+from detlab.study import devices
+from detlab.train.cuda import cuda_problem
+from detlab.train.hardware import compile_problem
+torchvision.ops.nms(torch.zeros(1, 4), torch.ones(1), 0.5)
+cards = {device: cuda_problem(device) for device in devices.present()[1:]}
+print(json.dumps([torch.__version__, compile_problem(), cards]))
+"""
 
 
 @dataclass(frozen=True)
@@ -29,13 +35,13 @@ class Check:
     name: str
     ok: bool
     detail: str
-    """What was found and, where it is not `ok`, the cure."""
+    """What was found and, where it is not `ok`, the fix."""
     required: bool = True
 
 
-def _program(name: str, cure: str, required: bool = True) -> Check:
+def _program(name: str, fix: str) -> Check:
     path = shutil.which(name)
-    return Check(name, path is not None, path or f"not on PATH. {cure}", required)
+    return Check(name, path is not None, path or f"not on PATH. {fix}")
 
 
 def _torch_and_gpu() -> Iterator[Check]:
@@ -45,14 +51,14 @@ def _torch_and_gpu() -> Iterator[Check]:
         cause = tried.stderr.strip().rpartition("\n")[2]
         yield Check("PyTorch", False, f"{cause}. Install torch and torchvision builds that match each other.")
         return
-    version, sees_gpu = tried.stdout.split()[-2:]
+    version, cannot_compile, cards = json.loads(tried.stdout.splitlines()[-1])
     yield Check("PyTorch", True, version)
-    if not (cards := ", ".join(card.name for card in devices.gpus())):
+    lacking = f"{cannot_compile}, and long GPU trainings are compiled to run faster."
+    yield Check("g++", not cannot_compile, lacking if cannot_compile else "torch.compile has its compiler", False)
+    for device, problem in cards.items():
+        yield Check("GPU", not problem, problem or f"{devices.describe(device)} ({device}) ran a test calculation")
+    if not cards:
         yield Check("GPU", False, "none, so trainings run on the CPU. If there is a card, install its driver.", False)
-    elif sees_gpu == "True":
-        yield Check("GPU", True, cards)
-    else:
-        yield Check("GPU", False, f"PyTorch cannot use {cards}. Install a CUDA build that the driver supports.")
 
 
 def _database() -> Check:
@@ -62,11 +68,11 @@ def _database() -> Check:
     return Check("MongoDB", found is not None, str(found or f"no working mongod. {mongodb.CURE}"))
 
 
-def _space(name: str, folder: Path, cure: str) -> Check:
+def _space(name: str, folder: Path, fix: str) -> Check:
     if not os.access(folder, os.W_OK):
-        return Check(name, False, f"{folder} cannot be written to{cure}")
+        return Check(name, False, f"{folder} cannot be written to{fix}")
     free = shutil.disk_usage(folder).free
-    return Check(name, free >= LEAST_FREE, f"{free / 2**30:.1f} GiB free in {folder}" + cure * (free < LEAST_FREE))
+    return Check(name, free >= LEAST_FREE, f"{free / 2**30:.1f} GiB free in {folder}" + fix * (free < LEAST_FREE))
 
 
 def _locks(lab: Lab) -> Iterator[Check]:
@@ -89,7 +95,6 @@ def examine() -> Iterator[Check]:
     yield _program("git", "Install git.")
     for name in ("dvc", "detlab"):
         yield _program(name, f"Activate detlab's environment, or add {Path(sys.executable).parent} to PATH.")
-    yield _program("g++", "Install it, and long GPU trainings are compiled to run faster.", required=False)
     yield from _torch_and_gpu()
     lacking = obstacle(Target(runtime="tensorrt"))
     yield Check("TensorRT", lacking is None, f"{lacking}." if lacking else "installed", required=False)

@@ -15,6 +15,7 @@ from detlab.models.detector import Detector
 from detlab.models.model_card import FIRST_BATCH, GRADIENTS, HISTORY, ModelCard, Origin
 from detlab.models.transfer import transfer
 from detlab.stages import inputs, train
+from detlab.stages.training_curve import curve_scorer
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study, Teacher
 from detlab.tracking.runs.live import LiveRun
@@ -37,7 +38,8 @@ def train_model(lab: Lab, study: Study, job: Job) -> None:
     if job.run.weights:
         origin.transferred = transfer(detector, job.run.weights, dataset.classes, lab.root)
         print(f"{job.label}  {origin.transferred}")
-    trainer = Trainer(job, detector, teacher, dataset, lab.images(study.data), study.evaluate)
+    validate = curve_scorer(dataset, lab.images(study.data), study.evaluate, job.run.train.image_size)
+    trainer = Trainer(job, detector, teacher, dataset, lab.images(study.data), validate, lab.root)
     origin.hardware, origin.precision = str(trainer.hardware), trainer.hardware.precision
     folder = train.resume_folder(lab, study, job)
     if not trainer.leads:

@@ -17,7 +17,11 @@ class Variable:
         return os.environ.get(self.name) or None
 
 
-DATA = Variable("DETLAB_DATA", "Where this machine keeps the folder that `data.source` names")
+DATA = Variable(
+    "DETLAB_DATA",
+    "Where this machine keeps the folder that `data.source` names. "
+    "For `data.merge.NAME`, it is `DETLAB_DATA_NAME`, in capitals",
+)
 CACHE = Variable("DETLAB_CACHE", "The cache that labs share: downloads, decoded images, compiled kernels")
 RESUME = Variable("DETLAB_RESUME", "Where unfinished trainings keep their state, such as a mounted drive")
 DEVICE = Variable("DETLAB_DEVICE", "Where PyTorch runs: `cpu`, `cuda` or `cuda:N`; by default a GPU if there is one")

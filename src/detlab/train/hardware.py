@@ -4,7 +4,10 @@ import ctypes
 import os
 import platform
 import shutil
+import sysconfig
 from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
 
 import cv2
 import torch
@@ -14,18 +17,25 @@ from detlab.errors import InputError
 from detlab.models.detector import Detector
 from detlab.study import devices, machine
 from detlab.study.train import TrainSettings
+from detlab.train.cuda import cuda_problem, gives_nan_in_fp16
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 STEPS_TO_COMPILE = 10_000
-"""Compiling takes a few minutes, which a GPU repays by the step."""
+"""Compiling takes a few minutes, which a shorter run does not win back."""
+MOST_WORKERS = 8
+LONGEST_WAIT = timedelta(hours=12)
+"""The other processes wait while the first one validates or compiles. NCCL's default is 10 minutes."""
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """What `prepare` chose for one training process."""
+
     device: torch.device
     precision: str
     compiled: bool
     workers: int
+    """Processes that load images; with none, the training process does."""
     rank: int = 0
     processes: int = 1
 
@@ -45,33 +55,52 @@ class Hardware:
 
 def prepare(settings: TrainSettings, image_count: int, detector: Detector) -> Hardware:
     """Choose for this machine, and set the process up to match. No choice depends on how far a run has come."""
-    device = _join_processes(torch.device(devices.torch_device()))
+    device = _own_device()
     on_cpu = device.type == "cpu"
     if on_cpu:
         _keep_freed_memory()
     else:
-        torch.cuda.set_device(device)
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS is repeatable only with a fixed one.
+        if problem := cuda_problem(str(device)):
+            raise InputError(problem)
+        torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = not settings.deterministic
         torch.backends.cudnn.allow_tf32 = settings.precision != "fp32"
     torch.use_deterministic_algorithms(on_cpu or settings.deterministic)
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     cv2.setNumThreads(0)
 
-    # On a CPU a reading thread only takes a core from the model.
-    workers = int(machine.WORKERS.get() or (0 if on_cpu else min(8, machine.threads())))
+    if distributed.is_torchelastic_launched() and not distributed.is_initialized():
+        distributed.init_process_group("gloo" if on_cpu else "nccl", timeout=LONGEST_WAIT)
     rank, processes = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
-    precision = _precision(settings, device, detector)
-    return Hardware(device, precision, _compiles(settings, image_count, on_cpu), workers, rank, processes)
+    precision, compiled = _precision(settings, device, detector), _compiles(settings, image_count, device)
+    return Hardware(device, precision, compiled, _workers(on_cpu), rank, processes)
 
 
-def _join_processes(device: torch.device) -> torch.device:
+def has_bf16(device: torch.device) -> bool:
+    """Whether the device multiplies in bfloat16 itself. Where that is emulated, it is far slower than FP32."""
+    if device.type == "cuda":
+        return devices.gpu(str(device)).capability >= (8, 0)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def _own_device() -> torch.device:
+    device = devices.torch_device()
+    if device == "cpu":
+        return torch.device(device)
     if distributed.is_torchelastic_launched():
-        if device.type == "cuda":
-            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-        if not distributed.is_initialized():
-            distributed.init_process_group("gloo" if device.type == "cpu" else "nccl")
-    return torch.device("cuda", device.index or 0) if device.type == "cuda" else device
+        device = devices.require(f"cuda:{os.environ['LOCAL_RANK']}", machine.TORCHRUN.name)
+    return torch.device("cuda", devices.number(device))
+
+
+def _workers(on_cpu: bool) -> int:
+    if given := machine.WORKERS.get():
+        if not given.isdecimal():
+            raise InputError(f"{machine.WORKERS.name} is '{given}'. Set it to a number of processes, or to 0.")
+        return int(given)
+    # On a CPU a worker only takes a core from the model.
+    cores = machine.threads() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return 0 if on_cpu else min(MOST_WORKERS, max(cores, 1))
 
 
 def _precision(settings: TrainSettings, device: torch.device, detector: Detector) -> str:
@@ -82,19 +111,47 @@ def _precision(settings: TrainSettings, device: torch.device, detector: Detector
     if settings.precision != "auto":
         return settings.precision
     if device.type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    gains = detector.gains_from_cpu_bf16 and torch.cpu._is_avx512_bf16_supported()
-    return "bf16" if gains and not unsound else "fp32"
+        return "bf16" if has_bf16(device) else "fp32" if gives_nan_in_fp16(devices.describe(str(device))) else "fp16"
+    return "bf16" if detector.gains_from_cpu_bf16 and has_bf16(device) and not unsound else "fp32"
 
 
-def _compiles(settings: TrainSettings, image_count: int, on_cpu: bool) -> bool:
-    has_compiler = shutil.which(os.environ.get("CXX", "g++")) is not None
-    if settings.compile and not has_compiler:
-        raise InputError("train.compile needs a C++ compiler. Install g++, or set train.compile to false.")
-    if settings.compile is not None:
-        return settings.compile
+def _compiles(settings: TrainSettings, image_count: int, device: torch.device) -> bool:
     # Inductor's CPU kernels for BatchNorm and SiLU are no faster than PyTorch's own, and slower in bfloat16.
-    return has_compiler and not on_cpu and settings.epochs * image_count / settings.batch >= STEPS_TO_COMPILE
+    pays = device.type != "cpu" and settings.epochs * image_count / settings.batch >= STEPS_TO_COMPILE
+    if not (pays if settings.compile is None else settings.compile):
+        return False
+    if problem := compile_problem() or _trial_compile(device):
+        give_up_compiling(settings, problem)
+    return not problem
+
+
+def compile_problem() -> str | None:
+    """What `torch.compile` needs and this machine lacks, with the fix."""
+    if not shutil.which(os.environ.get("CXX", "g++")):
+        return "there is no C++ compiler. Install g++"
+    if not Path(sysconfig.get_path("include"), "Python.h").is_file():
+        return "there is no Python.h. Install Python's headers (python3-dev on Debian and Ubuntu)"
+    return None
+
+
+def _trial_compile(device: torch.device) -> str | None:
+    """Triton may be absent, or not support this card."""
+    try:
+        torch.compile(lambda x: x.sin() + 1)(torch.ones(8, device=device))
+    except Exception as error:  # Each tool of the chain has its own.
+        return first_line(error)
+    return None
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".:")
+
+
+def give_up_compiling(settings: TrainSettings, problem: str) -> None:
+    """Go on without `torch.compile`, unless the study asked for it."""
+    if settings.compile:
+        raise InputError(f"train.compile cannot work here: {problem}. Fix that, or remove train.compile.")
+    print(f"Training without torch.compile, which is slower: {problem}.", flush=True)
 
 
 def _keep_freed_memory() -> None:

@@ -1,7 +1,7 @@
-"""Ultralytics' update rule: parameter groups, warm-up, accumulation, clipping and the moving average."""
+"""Ultralytics' update rule: parameter groups, warm-up, accumulation, clipping and the EMA."""
 
-import copy
 import math
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -10,58 +10,80 @@ from torch import Tensor, nn
 
 from detlab.models.detector import Detector
 from detlab.study.train import TrainSettings
+from detlab.train.ema import Ema
+from detlab.train.freeze import backbone_parameters
 from detlab.train.hardware import Hardware
-from detlab.train.muon import MuonBeside, hidden_kernels
+from detlab.train.overflow import OverflowGuard
 
 LARGEST_NORM = 10.0
-AVERAGE_DECAY, AVERAGE_RAMP = 0.9999, 2000
-
-
-def _floats(module: nn.Module) -> list[Tensor]:
-    return [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
 
 
 class Optimizer:
+    """Everything that happens between a backward pass and the next forward pass.
+
+    Args:
+        trained: Holds the detector and any adapters for distillation.
+        detector: The part of `trained` that the EMA follows.
+        settings: The recipe.
+        steps: Batches in an epoch.
+        hardware: In FP16, the loss is scaled.
+
+    Example:
+        >>> optimizer.backward(loss)
+        >>> if optimizer.is_due(step):
+        ...     optimizer.update(step)
+    """
+
     def __init__(
         self, trained: nn.Module, detector: Detector, settings: TrainSettings, steps: int, hardware: Hardware
     ) -> None:
-        """`trained` holds the detector and any adapters; an epoch has `steps` batches."""
         self.settings, self.steps = settings, steps
         self.warmup = round(min(settings.warmup_epochs, settings.epochs - 1) * steps)
         self.accumulate = max(round(settings.nominal_batch / settings.batch), 1)
-        self.average = copy.deepcopy(detector).eval().requires_grad_(False)
-        """The exponential moving average of the detector, which is the model that is stored."""
-        self._averaged = _floats(self.average), _floats(detector)
+        self.ema = Ema(detector)
+        self.average = self.ema.model
         self.updates, self.last_update = 0, -1
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
+        self._guard = OverflowGuard(trained, self.scaler, hardware.processes) if self.scaler.is_enabled() else None
 
-        named = {name: value for name, value in trained.named_parameters() if value.requires_grad}
-        self.parameters = list(named.values())
+        self.parameters = [value for value in trained.parameters() if value.requires_grad]
         # Gradients are zeroed and never freed: a CUDA graph's own outputs are overwritten by its next replay.
         self.gradients = [torch.zeros_like(value) for value in self.parameters]
         for value, gradient in zip(self.parameters, self.gradients, strict=True):
             value.grad = gradient
-        biases = [value for name, value in named.items() if "bias" in name]
-        kernels = hidden_kernels(trained) if settings.optimizer == "muon" else []
+        self.rule = self._make_rule(trained, backbone_parameters(detector) if settings.backbone_lr != 1 else set())
+
+    def _make_rule(self, trained: nn.Module, backbone: set[Tensor]) -> Any:
+        settings = self.settings
+
+        def groups(values: list[Tensor], weight_decay: float = 0.0, first_lr: float = 0.0) -> list[dict[str, Any]]:
+            """One group, and a second for those of `values` that learn at the backbone's rate."""
+            shared = {"weight_decay": weight_decay, "first_lr": first_lr}
+            own = [value for value in values if value in backbone]
+            second = [shared | {"params": own, "lr_share": settings.backbone_lr}] if own else []
+            return [shared | {"params": [value for value in values if value not in backbone]}, *second]
+
+        # By name, so that in a checkout an edit to Muon retrains only the runs that use it.
+        muon: Any = import_module("detlab.train.muon") if settings.optimizer == "muon" else None
+        kernels = muon.hidden_kernels(trained) if muon else []
+        biases = [value for name, value in trained.named_parameters() if value.requires_grad and "bias" in name]
         apart = {*biases, *kernels}
         others = [value for value in self.parameters if value not in apart]
         decay = settings.weight_decay * settings.batch * self.accumulate / settings.nominal_batch
-        sgd = settings.optimizer == "sgd"
-        groups = [
-            {"params": [value for value in others if value.ndim > 1], "weight_decay": decay, "first_lr": 0.0},
-            {"params": [value for value in others if value.ndim <= 1], "weight_decay": 0.0, "first_lr": 0.0},
-            {"params": biases, "weight_decay": 0.0, "first_lr": settings.warmup_bias_lr if sgd else 0.0},
+        plain = [
+            *groups([value for value in others if value.ndim > 1], decay),
+            *groups([value for value in others if value.ndim <= 1]),
+            *groups(biases, first_lr=settings.warmup_bias_lr if settings.optimizer == "sgd" else 0.0),
         ]
-        self.rule: Any
-        if sgd:
-            self.rule = torch.optim.SGD(groups, settings.lr, settings.momentum, nesterov=True, fused=True)
+        if settings.optimizer == "sgd":
+            sgd = torch.optim.SGD(plain, settings.lr, settings.momentum, nesterov=True, fused=True)
             # Fused SGD leaves these uninitialised if the FP16 scaler skips its first step.
             for value in self.parameters:
-                self.rule.state[value]["momentum_buffer"] = torch.zeros_like(value)
-        else:
-            self.rule = torch.optim.AdamW(groups, settings.lr, (settings.momentum, 0.999), fused=True)
-        if kernels:
-            self.rule = MuonBeside(self.rule, kernels, settings.lr, decay)
+                sgd.state[value]["momentum_buffer"] = torch.zeros_like(value)
+            return sgd
+        adamw = torch.optim.AdamW(plain, settings.lr, (settings.momentum, 0.999), fused=True)
+        rates = {"lr": settings.lr, "momentum": settings.momentum}
+        return muon.Muon(adamw, [group | rates for group in groups(kernels, decay)]) if kernels else adamw
 
     def rate(self, epoch: int) -> float:
         done = epoch / self.settings.epochs
@@ -76,26 +98,46 @@ class Optimizer:
         last = step == self.settings.epochs * self.steps - 1
         return last or step - self.last_update >= round(self._warm(step, 1, self.accumulate))
 
+    def backward(self, loss: Tensor) -> None:
+        self.scaler.scale(loss).backward()
+        if self._guard:
+            self._guard.after_pass(loss)
+
     def update(self, step: int) -> None:
         for group in self.rule.param_groups:
-            group["lr"] = self._warm(step, group["first_lr"], self.rate(step // self.steps))
+            group["lr"] = self._warm(step, group["first_lr"], self.rate(step // self.steps)) * group.get("lr_share", 1)
             if "momentum" in group:
                 group["momentum"] = self._warm(step, self.settings.warmup_momentum, self.settings.momentum)
         self.scaler.unscale_(self.rule)
         nn.utils.clip_grad_norm_(self.parameters, LARGEST_NORM, foreach=True)
         self.scaler.step(self.rule)
-        self.scaler.update()
+        if self._guard:
+            self._guard.update_scale()
         torch._foreach_zero_(self.gradients)
         self.updates, self.last_update = self.updates + 1, step
-        torch._foreach_lerp_(*self._averaged, 1 - AVERAGE_DECAY * (1 - math.exp(-self.updates / AVERAGE_RAMP)))
+        self.ema.update(self.updates)
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name).state_dict() for name in ("rule", "scaler", "average")}
-        return parts | {"gradients": self.gradients, "counts": (self.updates, self.last_update)}
+        return {
+            "rule": self.rule.state_dict(),
+            "scaler": self.scaler.state_dict(),
+            "average": self.ema.model.state_dict(),
+            "gradients": self.gradients,
+            "counts": (self.updates, self.last_update),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name in ("rule", "scaler", "average"):
-            getattr(self, name).load_state_dict(state[name])
+        """The state may come from any device and precision. Load the trained module's own state first."""
+        self.rule.load_state_dict(state["rule"])
+        self.ema.model.load_state_dict(state["average"])
+        self.updates, self.last_update = state["counts"]
+        if state["scaler"]:  # Only FP16 has a loss scale.
+            self.scaler.load_state_dict(state["scaler"])
+        # Gradients that wait for the next update are stored with the scale of that training.
         for gradient, stored in zip(self.gradients, state["gradients"], strict=True):
             gradient.copy_(stored)
-        self.updates, self.last_update = state["counts"]
+        torch._foreach_mul_(self.gradients, self.scaler.get_scale() / state["scaler"].get("scale", 1.0))
+        if self._guard:
+            self._guard.remember()
+        elif not all(stored.isfinite().all() for stored in state["gradients"]):
+            torch._foreach_zero_(self.gradients)  # They overflowed, and the scaler would have skipped their update.

@@ -1,10 +1,10 @@
-"""BatchNorm statistics measured for the final weights (Wu and Johnson, "Rethinking 'Batch' in BatchNorm", 2021).
+"""Precise BN: statistics measured for the final weights (Wu and Johnson, "Rethinking 'Batch' in BatchNorm", 2021).
 
 Running averages describe earlier weights than the averaged ones that are stored, and after a short training they still
 hold part of their initial values.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import torch
 from torch import Tensor, nn
@@ -16,9 +16,10 @@ MOST_BATCHES = 100
 
 
 @torch.no_grad()
-def precise_bn(detector: Detector, batches: Iterable[Tensor]) -> None:
+def precise_bn(detector: Detector, batches: Iterable[Tensor], frozen: Container[nn.Module] = ()) -> None:
     """The detector stays in evaluation mode, so the statistics are those without its training noise."""
-    momenta = {layer: layer.momentum for layer in detector.modules() if isinstance(layer, nn.BatchNorm2d)}
+    layers = (layer for layer in detector.modules() if isinstance(layer, nn.BatchNorm2d) and layer not in frozen)
+    momenta = {layer: layer.momentum for layer in layers}
     for layer in momenta:
         layer.train().momentum = None  # A plain mean over the batches.
         if layer.num_batches_tracked is not None:

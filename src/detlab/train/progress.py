@@ -6,9 +6,10 @@ from datetime import timedelta
 from pathlib import Path
 
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image
 from torch import Tensor
 
+from detlab.data.drawing import class_colour, draw_boxes
 from detlab.files import replacing
 from detlab.train.loader import Batch
 
@@ -42,10 +43,9 @@ def draw_batch(path: Path, images: Tensor, batch: Batch) -> None:
     pictures = (images[:16].permute(0, 2, 3, 1) * 255).round().to("cpu", torch.uint8).numpy()
     side, columns = pictures.shape[1] + _GAP, min(len(pictures), 4)
     sheet = Image.new("RGB", (side * columns, side * math.ceil(len(pictures) / columns)))
-    for place, (pixels, boxes) in enumerate(zip(pictures, batch.boxes.split(batch.counts), strict=False)):
-        pen = ImageDraw.Draw(picture := Image.fromarray(pixels))
-        for box in boxes.tolist():
-            pen.rectangle(box, outline="yellow")
-        sheet.paste(picture, (place % columns * side, place // columns * side))
+    samples = zip(pictures, batch.boxes.split(batch.counts), batch.classes.split(batch.counts), strict=False)
+    for place, (pixels, boxes, classes) in enumerate(samples):
+        picture = draw_boxes(pixels, boxes.tolist(), [class_colour(label) for label in classes.tolist()])
+        sheet.paste(Image.fromarray(picture), (place % columns * side, place // columns * side))
     with replacing(path) as draft:
         sheet.save(draft, quality=85)

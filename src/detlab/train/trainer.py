@@ -1,9 +1,10 @@
 """The training loop."""
 
+import copy
 import math
 import time
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import closing, nullcontext
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,26 +13,44 @@ import numpy as np
 import torch
 import torch.distributed as distributed
 from torch import Tensor, nn
+from torch._dynamo.exc import TorchDynamoException
 from torch.nn.parallel import DistributedDataParallel
 
 from detlab.data.cache import ImageCache
 from detlab.data.record import Dataset
 from detlab.errors import InputError
 from detlab.models.detector import Detector
-from detlab.study.evaluate import EvaluateSettings
 from detlab.study.schema import Job
 from detlab.train import resume
 from detlab.train.augment.steps import load_steps
-from detlab.train.hardware import prepare
+from detlab.train.freeze import freeze, modules_of
+from detlab.train.hardware import first_line, give_up_compiling, prepare
 from detlab.train.loader import Batch, Loader
+from detlab.train.loss_log import MOST_OVERFLOWS, LossLog, not_finite
 from detlab.train.objective import make_objective
 from detlab.train.optimizer import Optimizer
 from detlab.train.precise_bn import MOST_BATCHES, precise_bn
 from detlab.train.progress import Progress
-from detlab.train.validation import validate
 
 
 class Trainer:
+    """Trains one detector on this machine's device.
+
+    Args:
+        job: The run and its seed.
+        detector: It is moved to the device and trained in place.
+        teacher: For a student; else None.
+        dataset: Its `train` split is used.
+        images: The folder that the dataset's file names start from.
+        validate: Scores the EMA every `train.validate_every` epochs, for the training curve.
+        root: The folder that the run's `plugin` path starts from.
+
+    Example:
+        >>> trainer = Trainer(Job("mine", 0, run), build(run.architecture, len(dataset.classes)), None, dataset, images)
+        >>> history = list(trainer.train(Path("resume")))
+        >>> trained = trainer.model
+    """
+
     def __init__(
         self,
         job: Job,
@@ -39,25 +58,29 @@ class Trainer:
         teacher: Detector | None,
         dataset: Dataset,
         images: Path,
-        evaluate: EvaluateSettings | None = None,
+        validate: Callable[[Detector], dict[str, float]] | None = None,
         root: Path | None = None,
     ) -> None:
-        """`evaluate` says how the training curve is scored."""
-        self.evaluate = evaluate or EvaluateSettings()
-        self.job, self.settings, self.dataset = job, job.run.train, dataset
-        self.hardware = prepare(self.settings, len(dataset.splits["train"]), detector)
+        settings, split = job.run.train, dataset.splits["train"]
+        self.job, self.settings, self.validate = job, settings, validate
+        self.hardware = prepare(settings, len(split), detector)
         self.objective = make_objective(job.run, detector, teacher, dataset.classes, self.hardware, root).train()
-        frame = (self.settings.image_size, self.settings.image_size)
-        self.images = {name: ImageCache(dataset.splits[name], images, frame) for name in ("train", "val")}
-        self.loader = Loader(
-            self.images["train"], self.settings, job.seed, self.objective.grid, self.hardware, load_steps(job.run, root)
-        )
+        freeze(detector, settings.freeze)
+        cache = ImageCache(split, images, (settings.image_size, settings.image_size))
+        self.loader = Loader(cache, settings, job.seed, self.objective.grid, self.hardware, load_steps(job.run, root))
         self.parallel = None
         if self.hardware.processes > 1:
             self.parallel = DistributedDataParallel(self.objective)
-        self.optimizer = Optimizer(self.objective, detector, self.settings, self.loader.steps, self.hardware)
+        self.optimizer = Optimizer(self.objective, detector, settings, self.loader.steps, self.hardware)
+        in_fp16, steps = self.hardware.precision == "fp16", settings.epochs * self.loader.steps
+        self._losses = LossLog(job.label, min(MOST_OVERFLOWS, steps) if in_fp16 else 1)
         self.history: list[dict[str, float]] = []
         self.gradient_norms: dict[str, float] = {}
+
+    @property
+    def model(self) -> Detector:
+        """The EMA of the detector, which is what is scored and stored."""
+        return self.optimizer.ema.model
 
     @property
     def leads(self) -> bool:
@@ -71,35 +94,33 @@ class Trainer:
         self._say(f"{self.job.label}  {start} in {self.hardware.precision} on {self.hardware}")
         yield from list(self.history)
         progress = Progress(self.job.label, self.settings.epochs, self.loader.steps, len(self.history))
-        for epoch in range(len(self.history), self.settings.epochs):
-            started = time.perf_counter()
-            figures = self.run_epoch(epoch, progress)
-            row = {"epoch": epoch + 1, "lr": self.optimizer.rate(epoch), "seconds": time.perf_counter() - started}
-            if self.leads and epoch + 1 == self.settings.epochs:
-                self._settle(epoch)
-            interval = self.settings.validate_every
-            if self.leads and interval and (epoch + 1) % interval == 0:
-                pixels = self.loader.size * self.settings.window**2
-                figures |= validate(
-                    self.optimizer.average, self.dataset, self.images["val"], pixels, self.hardware, self.evaluate
-                )
-            self.history.append(row | figures)
-            if self.leads:
-                resume.save_state(folder, self._state())
-            self._say(progress.line((epoch + 1) * self.loader.steps, figures))
-            yield self.history[-1]
+        with closing(self.loader):
+            for epoch in range(len(self.history), self.settings.epochs):
+                started = time.perf_counter()
+                figures = self.run_epoch(epoch, progress)
+                row = {"epoch": epoch + 1, "lr": self.optimizer.rate(epoch), "seconds": time.perf_counter() - started}
+                if self.leads and epoch + 1 == self.settings.epochs:
+                    self._precise_bn(epoch)
+                interval = self.settings.validate_every
+                if self.leads and self.validate and interval and (epoch + 1) % interval == 0:
+                    figures |= self.validate(self.model)
+                self.history.append(row | figures)
+                if self.leads:
+                    resume.save_state(folder, self._state())
+                self._say(progress.line((epoch + 1) * self.loader.steps, figures))
+                yield self.history[-1]
 
     def run_epoch(self, epoch: int, progress: Progress) -> dict[str, float]:
         # The model's noise starts afresh from each epoch's number, so no generator's state needs storing.
         torch.manual_seed(np.random.SeedSequence([self.job.seed, epoch, self.hardware.rank, 1]).generate_state(1)[0])
-        batches, sums = self.loader.epoch(epoch), dict[str, Tensor]()
+        batches = self.loader.epoch(epoch)
+        self._losses.start_epoch()
         for done in range(1, self.loader.steps + 1):
             step = epoch * self.loader.steps + done - 1
-            for name, term in self.run_step(step, batches).items():
-                sums[name] = sums.get(name, 0) + term
+            self._losses.add(self.run_step(step, batches))
             if progress.is_due and done < self.loader.steps:
-                self._say(progress.line(step + 1, self._means(sums, done, epoch)))
-        return self._means(sums, self.loader.steps, epoch)
+                self._say(progress.line(step + 1, self._means(epoch)))
+        return self._means(epoch)
 
     def run_step(self, step: int, batches: Iterator[Batch]) -> dict[str, Tensor]:
         """Learn from one batch, and give its loss terms, still on the device."""
@@ -109,19 +130,13 @@ class Trainer:
         shared = due or (step + 1) % loader.steps == 0
         means: dict[str, Tensor] = {}
         for part, batch in enumerate(islice(batches, loader.parts), 1):
-            alone = (
-                self.parallel.no_sync() if self.parallel and not (shared and part == loader.parts) else nullcontext()
-            )
+            share = shared and part == loader.parts
             try:
-                with alone:
-                    terms = (self.parallel or self.objective)(batch, epoch / max(self.settings.epochs - 1, 1))
-                    # A sum over the batch's images; DDP then divides by the number of processes.
-                    total = torch.stack(list(terms.values())).sum() * loader.size * self.hardware.processes
-                    optimizer.scaler.scale(total).backward()
-            except RuntimeError as error:
-                if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
-                    raise self._out_of_memory() from None
-                raise
+                terms = self._run_pass(batch, epoch, share)
+            except TorchDynamoException as error:
+                give_up_compiling(self.settings, first_line(error))
+                torch.compiler.set_stance("force_eager")
+                terms = self._run_pass(batch, epoch, share)
             means = {name: means.get(name, 0) + term.detach() / loader.parts for name, term in terms.items()}
         if step == self.settings.epochs * loader.steps - 1:
             self.gradient_norms = self._gradient_norms(step)
@@ -129,29 +144,46 @@ class Trainer:
             optimizer.update(step)
         return means
 
-    def _settle(self, epoch: int) -> None:
+    def _run_pass(self, batch: Batch, epoch: int, share: bool) -> dict[str, Tensor]:
+        """One forward and backward pass. With `share`, the processes then average their gradients."""
+        try:
+            with self.parallel.no_sync() if self.parallel and not share else nullcontext():
+                terms = (self.parallel or self.objective)(batch, epoch / max(self.settings.epochs - 1, 1))
+                # A sum over the batch's images; DDP then divides by the number of processes.
+                self.optimizer.backward(
+                    torch.stack(list(terms.values())).sum() * self.loader.size * self.hardware.processes
+                )
+        except RuntimeError as error:
+            if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+                raise self._out_of_memory() from None
+            raise
+        return terms
+
+    def _precise_bn(self, epoch: int) -> None:
         """On the last epoch's own batches, and on no more than a tenth of all that were trained on."""
         count = min(MOST_BATCHES, math.ceil(self.settings.epochs * self.loader.steps / 10)) * self.loader.parts
-        with self.hardware.autocast():
-            precise_bn(self.optimizer.average, map(self.objective.images, islice(self.loader.epoch(epoch), count)))
+        frozen, before = set(modules_of(self.model, self.settings.freeze)), copy.deepcopy(self.model.state_dict())
 
-    def _means(self, sums: dict[str, Tensor], steps: int, epoch: int) -> dict[str, float]:
-        means = {name: float(total) / steps for name, total in sums.items()}
-        broken = [name for name, mean in means.items() if not math.isfinite(mean)]
-        # A last update can spoil the weights before any loss shows it.
-        if not broken and not nn.utils.get_total_norm(self.optimizer.parameters).isfinite():
-            broken = ["its gradient"]
-        if broken:
-            raise InputError(
-                f"{self.job.label}: the loss is not finite in epoch {epoch + 1}, in: {', '.join(broken)}. "
-                "Lower train.lr, lengthen train.warmup_epochs, or set train.precision to fp32."
-            )
-        return {f"loss/{name}": mean for name, mean in means.items()}
+        def measure() -> None:
+            precise_bn(self.model, map(self.objective.images, islice(self.loader.epoch(epoch), count)), frozen)
+
+        with self.hardware.autocast():
+            measure()
+        if self.hardware.precision == "fp16" and not all(each.isfinite().all() for each in self.model.buffers()):
+            self.model.load_state_dict(before)
+            measure()  # In FP32.
+
+    def _means(self, epoch: int) -> dict[str, float]:
+        means = self._losses.means(epoch)
+        # A last update can corrupt the weights before any loss shows it.
+        if not nn.utils.get_total_norm(self.optimizer.parameters).isfinite():
+            raise not_finite(self.job.label, epoch, ["its gradient"])
+        return means
 
     def _out_of_memory(self) -> InputError:
         smaller = [size for size in range(1, self.loader.size) if self.loader.size % size == 0]
-        cure = f"Set train.micro_batch to {smaller[-1]}, which keeps the batch size" if smaller else "Set train.crop"
-        return InputError(f"{self.job.label}: out of memory on {self.hardware}. {cure}, or lower train.image_size.")
+        fix = f"Set train.micro_batch to {smaller[-1]}, which keeps the batch size" if smaller else "Set train.crop"
+        return InputError(f"{self.job.label}: out of memory on {self.hardware}. {fix}, or lower train.image_size.")
 
     def _gradient_norms(self, step: int) -> dict[str, float]:
         """For one batch, whatever has accumulated."""
