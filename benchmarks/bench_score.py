@@ -16,7 +16,7 @@ from benchmarks import SAMPLES, Entry, simulation
 from detlab.cli import score as command
 from detlab.data.formats import read_truth
 from detlab.data.record import ANY_CLASS, Dataset, Detections
-from detlab.data.result_files import visdrone_text, write_coco
+from detlab.data.result_files import visdrone_text, writing_coco
 from detlab.files import write_json, write_text
 from detlab.score.matching import take
 
@@ -59,12 +59,16 @@ def write_json_pair(scratch: Path, dataset: Dataset, found: Detections) -> None:
     categories = [{"id": id, "name": name} for id, name in zip(dataset.class_ids, dataset.classes, strict=True)]
     annotations = [row | {"id": id} for id, row in enumerate(rows, 1)]
     write_json(scratch / "truth.json", {"images": images, "categories": categories, "annotations": annotations})
-    write_coco(scratch / "detections.json", found, list(range(len(truth))), dataset.class_ids)
+    with writing_coco(scratch / "detections.json", dataset.class_ids) as add:
+        for image in range(len(truth)):
+            add(image, take(found, found.images == image))
 
 
 def ours(truth: Path, detections: Path, protocol: str) -> tuple[float, float]:
     start = time.perf_counter()
-    figures = command.run(argparse.Namespace(truth=truth, detections=detections, protocol=protocol, json=True))
+    figures = command.run(
+        argparse.Namespace(truth=truth, detections=detections, protocol=protocol, split=None, json=True)
+    )
     return time.perf_counter() - start, figures["AP"]
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 import torch
-from torchvision.ops import batched_nms, box_convert
+from torchvision.ops import batched_nms, box_convert, nms
 
-from detlab.models.nms import select
+from detlab.models.nms import select, suppress
 
 
 def crowded(seed, candidates=1500, classes=3):
@@ -39,3 +39,12 @@ def test_a_model_without_nms_keeps_its_overlapping_boxes():
 
 def test_an_image_with_nothing_confident_has_no_rows():
     assert [found.shape for found in select(torch.zeros(2, 6, 10), 0.001, 0.7, 9, True, False)] == [(0, 6), (0, 6)]
+
+
+def test_the_many_boxes_of_a_sliced_frame_are_merged_as_torchvision_merges_them():
+    random, count, iou = np.random.default_rng(0), 13_000, 0.2
+    corners, sizes = random.uniform(0, 900, (count, 2)), np.exp(random.uniform(2, 5, (count, 2)))
+    boxes = np.column_stack([corners, corners + sizes, random.permutation(count) / count, np.zeros(count)]).astype("f4")
+    kept = nms(torch.from_numpy(boxes[:, :4]).double(), torch.from_numpy(boxes[:, 4]).double(), iou)
+    assert len(kept) < count
+    np.testing.assert_array_equal(suppress(boxes, iou, count), boxes[kept])

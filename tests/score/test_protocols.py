@@ -40,7 +40,7 @@ def test_the_command_gives_the_official_scorers_answers(protocol, samples, run):
     assert [figures[name] for name in words[::2]] == pytest.approx([float(word) for word in words[1::2]], abs=1e-6)
     assert figures["protocol"] == protocol
     assert 0 < figures["per_class"]["car"] < 100
-    assert "| detlab.score.protocols" in done.stderr
+    assert " detlab.score.protocols\n" in done.stderr
     assert " torch\n" not in done.stderr
 
 
@@ -276,5 +276,6 @@ def test_a_cap_is_named_only_where_it_costs_something(truth_of, detections_of):
     found = detections_of([(*box, 0.9, 0) for box in boxes] + [(80, 80, 9, 9, 0.1, 0)] * 50)
     dataset = Dataset("coco", ["a"], [1], {})
     assert Evaluation.match(dataset, truth, ["a"], found, "coco", max_detections=140).scores().caps == []
-    (cap,) = Evaluation.match(dataset, truth, ["a"], take(found, np.arange(60)), "coco", max_detections=60).scores().caps
+    kept = take(found, np.arange(60))
+    (cap,) = Evaluation.match(dataset, truth, ["a"], kept, "coco", max_detections=60).scores().caps
     assert (cap.setting, cap.limit, cap.images) == ("max_detections", 60, 1)

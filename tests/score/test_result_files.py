@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detlab.data.result_files import read_results, visdrone_text, write_coco
+from detlab.data.result_files import read_results, visdrone_text, writing_coco
 from detlab.errors import InputError
 from detlab.score.matching import take
 
@@ -75,7 +75,7 @@ def test_an_empty_file_has_no_detections_and_a_stray_one_is_refused(split, tmp_p
     (tmp_path / "000.txt").touch()
     assert len(read_results(tmp_path, split, IDS).detections.scores) == 0
     (tmp_path / "999.txt").touch()
-    with pytest.raises(InputError, match=r"999\.txt: the truth has no such image"):
+    with pytest.raises(InputError, match=r"999\.txt: the ground truth has no such image"):
         read_results(tmp_path, split, IDS)
 
 
@@ -99,7 +99,10 @@ def test_a_bad_json_entry_is_refused_with_its_place(change, cause, split, tmp_pa
 def test_what_is_written_reads_back_best_first(split, detections_of, tmp_path):
     found = detections_of([(5.5, 6, 7, 8, 0.25, 0), (1, 2, 30, 40, 0.9, 1)])
     (tmp_path / "000.txt").write_text(visdrone_text(found, IDS))
-    write_coco(tmp_path / "found.json", take(found, [1, 0]), split.ids, IDS)
+    with writing_coco(tmp_path / "found.json", IDS) as add:
+        add(split.ids[0], take(found, [1]))
+        add(split.ids[1], take(found, []))
+        add(split.ids[0], take(found, [0]))
     for path in (tmp_path, tmp_path / "found.json"):
         assert columns(read_results(path, split, IDS).detections) == ROWS
 

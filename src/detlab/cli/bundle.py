@@ -1,4 +1,4 @@
-"""Write what a deployment needs for one export: its files, labels, input and output layout, and a Triton model.
+"""Write what a deployment needs for one export: its files, labels, layout, thresholds and a Triton model.
 
 Example: detlab bundle yolo11n-mgd --target t4 --out bundle
 """
@@ -39,6 +39,6 @@ def run(args: Namespace) -> dict[str, object]:
     if result.problems and not args.allow_failed:
         raise InputError(f"{name} failed on {target}. {' '.join(result.problems)} To go on, add --allow-failed.")
     built = lab.root / (result.file or result.onnx)
-    files = write_bundle(result, lab.root / result.onnx, built, study.evaluate, args.out)
+    files = write_bundle(result, lab.root / result.onnx, built, study.evaluate, args.out, [lab.images(study.data)])
     print(f"{name} for {target} ({result.status}) is in {args.out}: {', '.join(files)}")
     return {"run": name, "target": target, "status": result.status, "files": files}

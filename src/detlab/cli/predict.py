@@ -1,49 +1,84 @@
-"""Run a stored model, an export or a registry alias on an image, a folder or a video.
+"""Run a model on an image, a folder or a video.
 
 Example: detlab predict runs/models/yolo11n-0 photos --out found
+At a bundle's operating point: detlab predict bundle flight.mp4 --out found --by-class
 For a challenge server: detlab predict @champion VisDrone2019-DET-test-dev --out found --submission --no-pictures
 """
 
-from argparse import ArgumentParser, Namespace
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 JSON = True
+MODEL_HELP = "a stored model's or a bundle's folder, an .onnx, .xml, .engine or .pt file, or NAME@ALIAS"
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def _threshold(text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    try:
+        return name, float(value if name else "")
+    except ValueError:
+        raise ArgumentTypeError(f"write a class and its threshold, as in car=0.4, and not '{text}'") from None
+
+
+def add_detection_arguments(parser: ArgumentParser) -> None:
+    """The options that `eval` has too."""
     add = parser.add_argument
-    add("model", help="a stored model's folder, an .onnx, .xml or .engine file, or NAME@ALIAS")
-    add("source", type=Path, help="an image, a video, or a folder of them")
-    add("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
-    add("--format", choices=("visdrone", "coco"), help="write only this kind of result file; by default both")
-    add("--no-pictures", action="store_true", help="draw nothing")
-    add("--submission", action="store_true", help="keep boxes as scoring does: down to 0.001, several classes a box")
-    add("--annotations", type=Path, metavar="JSON", help="a COCO file to take image ids from; by default file names")
-    add("--confidence", type=float, help="the lowest confidence kept (default 0.25)")
     add("--iou", type=float, help="the overlap at which NMS drops the weaker box (default 0.7)")
     add("--max-detections", type=int, metavar="N", help="the most boxes kept for an image (default 500)")
     add("--slice", type=int, metavar="PIXELS", help="also detect on tiles of this size, for small objects")
     add("--slice-overlap", type=float, metavar="SHARE", help="how much of a tile its neighbour repeats (default 0.2)")
-    add("--size", type=int, nargs=2, metavar=("WIDTH", "HEIGHT"), help="a stored model's input size")
+    add("--size", type=int, nargs=2, metavar=("WIDTH", "HEIGHT"), help="the input of a stored model or a checkpoint")
     add("--device", help="cpu, cuda or cuda:N")
     add("--trust", action="store_true", help="let a stored model run the source code that it holds")
 
 
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", help=MODEL_HELP)
+    add("source", type=Path, help="an image, a video, or a folder of them")
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
+    add("--format", choices=("visdrone", "coco", "yolo"), help="write only this kind; by default visdrone and coco")
+    add("--no-pictures", action="store_true", help="draw nothing")
+    add("--submission", action="store_true", help="detect as scoring does, and write the challenge's category ids")
+    add("--annotations", type=Path, metavar="JSON", help="a COCO file to take image ids and category ids from")
+    add("--confidence", type=float, help="keep boxes that score above this (default 0.25, or a bundle's threshold)")
+    add(
+        "--class-confidence",
+        type=_threshold,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="CLASS=C",
+        help="thresholds for single classes",
+    )
+    add("--by-class", action="store_true", help="use a bundle's threshold for each class")
+    add_detection_arguments(parser)
+
+
 def run(args: Namespace) -> dict[str, object]:
-    from detlab.deploy.inference import outputs
-    from detlab.deploy.inference.sources import files_in
+    from detlab.deploy.inference import outputs, submission
+    from detlab.deploy.inference.sources import Files
     from detlab.loading import load
 
-    files_in(args.source)
-    ids = outputs.read_image_ids(args.annotations) if args.annotations else None
-    names = ("confidence", "iou", "max_detections", "slice", "slice_overlap", "size", "device", "trust")
-    given = {name: getattr(args, name) for name in names if getattr(args, name) is not None}
-    predictor = load(args.model, **given, as_scored=args.submission)
-    wanted = {
-        outputs.VISDRONE: args.format != "coco",
-        outputs.COCO: args.format != "visdrone",
-        outputs.PICTURES: not args.no_pictures,
-    }
-    summary = outputs.write_predictions(predictor, args.source, args.out, [key for key in wanted if wanted[key]], ids)
-    print(f"{summary['boxes']} boxes in {summary['images']} images, on {predictor.device}, written to {args.out}")
-    return summary
+    files = Files.at(args.source)
+    listed = submission.Annotations.read(args.annotations) if args.annotations else None
+    names = ("confidence", "by_class", "iou", "max_detections", "slice", "slice_overlap", "size", "device", "trust")
+    given = {name: getattr(args, name) for name in names}
+    predictor = load(args.model, **given, class_confidence=dict(args.class_confidence), as_scored=args.submission)
+
+    classes, own_ids = predictor.classes, predictor.description.class_ids
+    categories = listed.categories if listed else None
+    if args.submission and not categories:
+        categories = submission.challenge_categories(classes, own_ids, args.format)
+    category_ids = submission.category_ids(classes, categories) if categories else [*own_ids]
+    ids = outputs.Ids(classes, category_ids, listed.images if listed else None)
+
+    kinds = {"visdrone": outputs.VISDRONE, "coco": outputs.COCO, "yolo": outputs.YOLO}
+    wanted = [kinds[args.format]] if args.format else [outputs.VISDRONE, outputs.COCO]
+    wanted += [] if args.no_pictures else [outputs.PICTURES]
+    summary = outputs.write_predictions(predictor, args.source, files, args.out, wanted, ids)
+    for note in summary.notes:
+        print(note, file=sys.stderr)
+    print(f"{summary.boxes} boxes in {summary.images} images, on {predictor.device}, written to {args.out}")
+    return vars(summary)

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -12,8 +13,10 @@ from numpy.typing import NDArray
 
 from detlab.data.record import Detections, Split
 from detlab.errors import InputError
-from detlab.files import write_text
+from detlab.files import replacing
 
+SUMMARY, VISDRONE, COCO = "prediction.json", "visdrone", "coco.json"
+"""Their names in the folder that `detlab predict` writes."""
 LARGEST = 1e9
 """No image is this many pixels wide. Far beyond it, areas overflow."""
 _ROW = "left,top,width,height,score,category,-1,-1"
@@ -33,6 +36,23 @@ def read_results(path: Path, split: Split, class_ids: list[int]) -> ResultFiles:
     return ResultFiles(read_coco(path, split, class_ids), [])
 
 
+class _Summary(msgspec.Struct):
+    classes: dict[int, str]
+
+
+def result_classes(path: Path) -> dict[int, str] | None:
+    """The name of each category id, where `detlab predict` wrote these results. Other tools' files hold ids alone."""
+    summary = path.absolute().parent / SUMMARY
+    if path.absolute().name not in (VISDRONE, COCO) or not summary.is_file():
+        return None
+    try:
+        return msgspec.json.decode(_text(summary), type=_Summary).classes
+    except msgspec.DecodeError as error:
+        raise InputError(
+            f"{summary} does not name the results' classes: {error}. Predict again, or remove it."
+        ) from None
+
+
 def _text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
@@ -46,7 +66,7 @@ def _checked(rows: NDArray[np.float64], class_ids: list[int], place: Callable[[i
     faults = {
         f"every number must be finite and under {LARGEST:g}": ~(np.abs(rows[:, :5]) < LARGEST).all(1),
         "a width or height is negative. A box is left, top, width, height": (rows[:, 2:4] < 0).any(1),
-        f"the truth has no such category. Use its ids: {known}": ~np.isin(rows[:, 5], class_ids),
+        f"there is no such category. The ids are: {known}": ~np.isin(rows[:, 5], class_ids),
     }
     for message, wrong in faults.items():
         if wrong.any():
@@ -103,7 +123,9 @@ def read_visdrone(folder: Path, split: Split, class_ids: list[int]) -> ResultFil
         raise InputError(f"{folder} holds no .txt files. Give the folder that has one for each image.")
     stems = _stems(split)
     if unknown := sorted(files.keys() - set(stems)):
-        raise InputError(f"{files[unknown[0]]}: the truth has no such image. Remove the file, or give its own split.")
+        raise InputError(
+            f"{files[unknown[0]]}: the ground truth has no such image. Remove the file, or give its own split."
+        )
     found = [_read_text_file(files[stem], class_ids) if stem in files else np.empty((0, 6)) for stem in stems]
     images = np.repeat(np.arange(len(stems)), [len(rows) for rows in found])
     return ResultFiles(_detections(images, np.vstack(found)), [stem for stem in stems if stem not in files])
@@ -126,22 +148,24 @@ def read_coco(path: Path, split: Split, class_ids: list[int]) -> Detections:
             "and score; for VisDrone text files, give their folder."
         ) from None
     # Tools write one id as 139, "139" or "000000000139".
-    places = {_plain(id): place for place, id in enumerate(split.ids)} | {id: i for i, id in enumerate(split.ids)}
-    named = {id: places.get(id, places.get(_plain(id), -1)) for id in {entry.image_id for entry in entries}}
+    places = {image_id(id): place for place, id in enumerate(split.ids)} | {id: i for i, id in enumerate(split.ids)}
+    named = {id: places.get(id, places.get(image_id(id), -1)) for id in {entry.image_id for entry in entries}}
     images = np.array([named[entry.image_id] for entry in entries], np.int64)
     if (images < 0).any():
         row = int(images.argmin())
         raise InputError(
-            f"{path}: $[{row}]: the truth has no image {entries[row].image_id!r}. Give the split that was detected on."
+            f"{path}: $[{row}]: the ground truth has no image {entries[row].image_id!r}. "
+            "Give the split that was detected on."
         )
     return _detections(images, _checked(rows, class_ids, lambda place: f"{path}: $[{place}]"))
 
 
-def _plain(id: int | str) -> int | str:
-    return int(id) if isinstance(id, str) and re.fullmatch("[0-9]{1,18}", id) else id
+def image_id(name: int | str) -> int | str:
+    """COCO's files are named for their ids, so a name of digits is a number."""
+    return int(name) if isinstance(name, str) and re.fullmatch("[0-9]{1,18}", name) else name
 
 
-def visdrone_text(detections: Detections, class_ids: list[int]) -> str:
+def visdrone_text(detections: Detections, class_ids: Sequence[int | None]) -> str:
     """One image's detections, best first."""
     return "".join(
         "{:.3f},{:.3f},{:.3f},{:.3f},".format(*detections.boxes[row])
@@ -150,10 +174,22 @@ def visdrone_text(detections: Detections, class_ids: list[int]) -> str:
     )
 
 
-def write_coco(path: Path, detections: Detections, image_ids: list[int | str], class_ids: list[int]) -> None:
-    columns = (detections.images, detections.labels, detections.boxes.round(3), detections.scores)
-    entries = [
-        {"image_id": image_ids[image], "category_id": class_ids[label], "bbox": box, "score": score}
-        for image, label, box, score in zip(*(column.tolist() for column in columns), strict=True)
-    ]
-    write_text(path, json.dumps(entries, allow_nan=False))
+@contextmanager
+def writing_coco(path: Path, class_ids: Sequence[int | None]) -> Iterator[Callable[[int | str, Detections], None]]:
+    """Yield a function that adds one image's detections to the file, under the image's id."""
+    with replacing(path) as draft, draft.open("w") as file:
+        separator = ""
+
+        def add(image: int | str, found: Detections) -> None:
+            nonlocal separator
+            rows = zip(found.labels.tolist(), found.boxes.round(3).tolist(), found.scores.tolist(), strict=True)
+            if entries := [
+                {"image_id": image, "category_id": class_ids[label], "bbox": box, "score": score}
+                for label, box, score in rows
+            ]:
+                file.write(separator + json.dumps(entries, allow_nan=False)[1:-1])
+                separator = ",\n"
+
+        file.write("[")
+        yield add
+        file.write("]\n")

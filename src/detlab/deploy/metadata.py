@@ -25,6 +25,8 @@ class Description:
     max_batch: int = 1
     gives_boxes: bool = False
     """Whether the output is (B, n, 6) finished boxes, and not (B, 4 + classes, candidates)."""
+    least_confidence: float = 0
+    """What the NMS inside a file of Ultralytics' cuts off."""
 
     def metadata(self) -> dict[str, str]:
         values = {
@@ -44,10 +46,36 @@ class Description:
 
     @classmethod
     def parse(cls, metadata: Mapping[str, Any], file: Path) -> "Description":
+        """From the metadata of one of detlab's exports, or of a file that Ultralytics exported."""
         if "detlab_format" not in metadata:
-            raise InputError(f"{file} was not exported by detlab. Use a file from runs/exports or from a bundle.")
+            return cls._parse_ultralytics(metadata, file)
         refuse_newer(int(metadata["detlab_format"]), FORMAT, file)
         names, class_ids, (height, width), max_batch, gives_boxes = (
             ast.literal_eval(metadata[key]) for key in ("names", "class_ids", "imgsz", "max_batch", "end2end")
         )
         return cls(list(names.values()), class_ids, (width, height), max_batch, gives_boxes)
+
+    @classmethod
+    def _parse_ultralytics(cls, metadata: Mapping[str, Any], file: Path) -> "Description":
+        try:
+            values = {"args": "{}", "end2end": "False", "batch": "1", "channels": "3", **metadata}
+            names, (height, width), options, end_to_end, batch, channels = (
+                ast.literal_eval(values[key]) for key in ("names", "imgsz", "args", "end2end", "batch", "channels")
+            )
+            classes = [str(names[index]) for index in range(len(names))]
+        except (KeyError, ValueError, SyntaxError, TypeError):
+            raise InputError(
+                f"{file} does not say what its classes and input are. Use an export of detlab's, or an ONNX file that "
+                "Ultralytics exported."
+            ) from None
+        unsupported = {
+            f"is a model for the task '{metadata.get('task')}'": metadata.get("task", "detect") != "detect",
+            "is an RT-DETR": metadata.get("head") == "RTDETRDecoder" or "detr" in values.get("description", "").lower(),
+            f"takes images of {channels} channels": channels != 3,
+            f"takes batches of {batch} only": batch != 1 and not options.get("dynamic"),
+            "takes FP16 input": options.get("half"),
+        }
+        if cause := next((cause for cause, holds in unsupported.items() if holds), None):
+            raise InputError(f"{file} {cause}. Export a YOLO detector for RGB images, in FP32 and with batch=1.")
+        least = (options.get("conf") or 0.25) if options.get("nms") else 0
+        return cls(classes, list(range(len(classes))), (width, height), 1, bool(end_to_end or least), least)

@@ -6,11 +6,15 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from detlab.data.ignored_regions import intersection
+
 if TYPE_CHECKING:
     from torch import Tensor
 
 Boxes = NDArray[np.float32]
 """(n, 6): x1, y1, x2, y2, confidence, class; best first."""
+_MANY = 12_000
+"""Boxes of one class, past which comparing every pair takes longer than searching for neighbours."""
 
 
 def select(
@@ -74,6 +78,27 @@ def _unsuppressed(corners: NDArray, labels: NDArray, iou: float) -> NDArray[np.b
     alive = np.zeros(len(labels), bool)
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
+        if len(rows) > _MANY:
+            alive[rows] = _unsuppressed_by_neighbours(rectangles[rows], iou)
+            continue
         ranks = np.arange(len(rows), 0, -1, dtype=np.float32)
         alive[rows[np.asarray(cv2.dnn.NMSBoxes(rectangles[rows], ranks, 0, iou), np.intp)]] = True
+    return alive
+
+
+def _unsuppressed_by_neighbours(rectangles: NDArray[np.float64], iou: float) -> NDArray[np.bool_]:
+    """The same for one class, without comparing every pair: for the tens of thousands of boxes of a sliced frame.
+
+    A box that overlaps another by more than `iou` is at most 1 / `iou` times its size, so their centres are close.
+    """
+    from scipy.spatial import KDTree
+
+    sizes = rectangles[:, 2:]
+    centres, areas, reach = rectangles[:, :2] + sizes / 2, sizes.prod(1), sizes.max(1) * (1 + 1 / iou) / 2
+    tree, alive = KDTree(centres), np.ones(len(rectangles), bool)
+    for best in range(len(rectangles)):
+        if alive[best]:
+            near = np.array(tree.query_ball_point(centres[best], reach[best], p=np.inf), np.intp)
+            shared = intersection(rectangles[near], rectangles[best])
+            alive[near[(near > best) & (shared > iou * (areas[near] + areas[best] - shared))]] = False
     return alive

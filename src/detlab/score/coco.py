@@ -20,8 +20,8 @@ def cap(format: str) -> int:
     return 500 if format == "visdrone" else 100
 
 
-def score(truth: Split, found: Detections, class_count: int, format: str, cap: int) -> tuple[dict[str, float], Floats]:
-    caps = sorted({1, 10, 100, cap})
+def evaluator(truth: Split, found: Detections, class_count: int, caps: list[int]) -> hotcoco.COCOeval:
+    """Set up, and not yet evaluated."""
     # Equal confidences are ranked by image id.
     by_id = sorted(range(len(truth)), key=lambda image: (isinstance(truth.ids[image], str), truth.ids[image]))
     ids = np.argsort(by_id) + 1
@@ -41,6 +41,12 @@ def score(truth: Split, found: Detections, class_count: int, format: str, cap: i
     results = dataset.load_res(np.column_stack([ids[found.images], found.boxes, found.scores, found.labels + 1]))
     evaluation = hotcoco.COCOeval(dataset, results, "bbox")
     evaluation.params.max_dets = caps
+    return evaluation
+
+
+def score(truth: Split, found: Detections, class_count: int, format: str, cap: int) -> tuple[dict[str, float], Floats]:
+    caps = sorted({1, 10, 100, cap})
+    evaluation = evaluator(truth, found, class_count, caps)
     evaluation.evaluate()
     evaluation.accumulate()
     tables = evaluation.eval

@@ -1,93 +1,112 @@
-"""Writes a prediction's folder: result files for the challenge servers, and annotated pictures."""
+"""Writes a prediction's folder: result files, YOLO labels and annotated pictures, one image at a time."""
 
 import re
-from collections.abc import Collection, Mapping
-from contextlib import ExitStack
-from pathlib import Path, PureWindowsPath
+import shutil
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import cv2
-import msgspec
+import numpy as np
 from tqdm import tqdm
 
+from detlab.data.classes import list_classes
+from detlab.data.drawing import class_colour, draw_boxes
 from detlab.data.images import Image
 from detlab.data.record import Detections
-from detlab.data.result_files import visdrone_text, write_coco
-from detlab.deploy.destination import own_files
-from detlab.deploy.drawing import draw
+from detlab.data.result_files import COCO, SUMMARY, VISDRONE, image_id, visdrone_text, writing_coco
+from detlab.deploy.destination import Destination
 from detlab.deploy.inference.predictor import Predictor
-from detlab.deploy.inference.sources import PICTURES, SUMMARY, Picture, files_in, is_video
+from detlab.deploy.inference.sources import PICTURES, YOLO, Files, Picture
 from detlab.errors import InputError
 from detlab.files import write_json
+from detlab.models.nms import Boxes
+from detlab.study.targets import Timing
 
 FORMAT = 1
-VISDRONE, COCO = "visdrone", "coco.json"
+Writer = Callable[[Picture, Image, Boxes], None]
 
 
-class _Listed(msgspec.Struct):
-    id: int | str
-    file_name: str
+@dataclass(frozen=True)
+class Ids:
+    """What result files call the model's classes, and the images."""
+
+    classes: list[str]
+    categories: list[int | None]
+    """For each class. The boxes of a class with None are left out of the result files."""
+    images: dict[str, int | str] | None = None
+    """By file name. Without it, an image's id is its name."""
+
+    def of(self, picture: Picture) -> int | str:
+        return self.images[picture.file.name] if self.images and picture.file else image_id(picture.name)
+
+    def detections(self, boxes: Boxes) -> Detections:
+        listed = np.array([id is not None for id in self.categories])
+        return Detections.gather([boxes[listed[boxes[:, 5].astype(int)]]])
 
 
-class _Listing(msgspec.Struct):
-    images: list[_Listed]
+@dataclass
+class Summary:
+    """What `prediction.json` holds."""
 
-
-def read_image_ids(path: Path) -> dict[str, int | str]:
-    """By file name, from a COCO file. A test set's has no annotations, and needs none."""
-    try:
-        images = msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_Listing).images
-    except (OSError, ValueError, msgspec.DecodeError) as error:
-        raise InputError(f"{path} cannot be read: {error}. Give a COCO file, in UTF-8, that lists `images`.") from None
-    ids: dict[str, int | str] = {}
-    for image in images:
-        # This kind of path splits at both kinds of slash.
-        name = PureWindowsPath(image.file_name).name
-        if ids.setdefault(name, image.id) != image.id:
-            raise InputError(f"{path} gives two ids to files named {name}. Rename one of them.")
-    return ids
+    device: str
+    classes: dict[int, str]
+    """By their id in the result files."""
+    images: int = 0
+    boxes: int = 0
+    notes: list[str] = field(default_factory=list)
+    """Whatever was skipped or left out."""
+    format: int = FORMAT
 
 
 def write_predictions(
-    predictor: Predictor, source: Path, out: Path, outputs: Collection[str], ids: Mapping[str, int | str] | None
-) -> dict[str, object]:
-    """`outputs` is any of VISDRONE, COCO and PICTURES. `ids` maps file names to COCO's image ids."""
-    files, description = files_in(source), predictor.description
-    if source.resolve().is_relative_to(out.resolve() / PICTURES):
-        raise InputError(f"{source} would be replaced by the new pictures. Write the results somewhere else.")
-    if ids is not None and (unknown := [file for file in files if file.name not in ids]):
-        raise InputError(f"{unknown[0]} is not in the annotations file. Give the file that lists these images.")
-    seen: dict[int | str, Path | None] = {}
-    found = []
-    with own_files(out, SUMMARY, (VISDRONE, COCO, PICTURES)) as draft, ExitStack() as open_videos:
-        album = _Album(draft / PICTURES, open_videos)
-        total = None if any(map(is_video, files)) else len(files)
-        for picture, image, boxes in tqdm(predictor.stream(source), "Predicting", total, unit="image", disable=None):
-            identity = ids[picture.file.name] if ids is not None and picture.file else _image_id(picture.name)
-            if identity in seen:
-                raise InputError(f"{seen[identity]} and {picture.file} would both be '{identity}'. Rename one of them.")
-            seen[identity] = picture.file
-            found.append(boxes)
-            if VISDRONE in outputs:
-                text = visdrone_text(Detections.gather([boxes]), description.class_ids)
-                _place(draft / VISDRONE, f"{picture.name}.txt").write_text(text)
-            if PICTURES in outputs:
-                album.add(picture, draw(image, boxes, description.classes))
-        if COCO in outputs:
-            write_coco(draft / COCO, Detections.gather(found), list(seen), description.class_ids)
-        summary: dict[str, object] = {
-            "format": FORMAT,
-            "device": predictor.device,
-            "classes": dict(zip(description.class_ids, description.classes, strict=True)),
-            "images": len(found),
-            "boxes": sum(map(len, found)),
-        }
-        write_json(draft / SUMMARY, summary)
+    predictor: Predictor, source: Path, files: Files, out: Path, outputs: Collection[str], ids: Ids
+) -> Summary:
+    """Predict on the `files` of `source`. `outputs` is any of VISDRONE, COCO, YOLO and PICTURES."""
+    _check_names(files, ids)
+    categories = list(zip(ids.categories, ids.classes, strict=True))
+    summary = Summary(predictor.device, {id: name for id, name in categories if id is not None})
+    if files.skipped:
+        summary.notes.append(files.skipped_note)
+    if unlisted := [name for id, name in categories if id is None]:
+        summary.notes.append(f"The result files leave out {list_classes(unlisted)}: no category has such a name.")
+    # Scoring keeps weak boxes on purpose, and nearly always fills the cap with them.
+    cap, weak, capped = predictor.max_detections, Timing().confidence if predictor.multi_label else 0, 0
+    destination = Destination(out, "predict", [SUMMARY, *_WRITERS])
+    with destination.writing([SUMMARY, *outputs], files.names, [source] * files.are_labelled) as draft:
+        with ExitStack() as stack:
+            writers = [stack.enter_context(_WRITERS[name](draft / name, ids)) for name in outputs]
+            shown = tqdm(predictor.stream(files), "Predicting", len(files), unit="image", disable=None)
+            for picture, image, boxes in shown:
+                for write in writers:
+                    write(picture, image, boxes)
+                summary.images, summary.boxes = summary.images + 1, summary.boxes + len(boxes)
+                capped += len(boxes) == cap and bool(boxes[-1, 4] > weak)
+        if capped:
+            summary.notes.append(f"{capped:,} of the images reached the cap of {cap} boxes. Raise --max-detections.")
+        write_json(draft / SUMMARY, vars(summary))
     return summary
 
 
-def _image_id(name: str) -> int | str:
-    """COCO's files are named for their ids."""
-    return int(name) if re.fullmatch("[0-9]{1,18}", name) else name
+def _check_names(files: Files, ids: Ids) -> None:
+    """Every image and frame needs an id and a file name of its own."""
+    if ids.images is not None and (
+        unknown := [f for f in files.names if f.name not in ids.images or f in files.videos]
+    ):
+        raise InputError(
+            f"{unknown[0]} is not an image of the annotations file. Give the file that lists these images."
+        )
+    owners: dict[tuple[str, int | str], Path] = {}
+    for file, name in sorted(files.names.items(), key=lambda item: item[0] not in files.videos):
+        keys: list[tuple[str, int | str]] = [("video", name)]
+        if file not in files.videos:
+            keys = [("name", name), ("id", ids.of(Picture(name, file)))]
+            if (frame := re.fullmatch(r"(.*)_\d{6,}", name)) and ("video", frame[1]) in owners:
+                keys.append(("video", frame[1]))
+        for key in keys:
+            if (other := owners.setdefault(key, file)) != file:
+                raise InputError(f"{other} and {file} would both be '{key[1]}'. Rename one of them.")
 
 
 def _place(folder: Path, name: str) -> Path:
@@ -95,24 +114,68 @@ def _place(folder: Path, name: str) -> Path:
     return folder / name
 
 
-class _Album:
+def _write_jpeg(path: Path, image: Image) -> None:
+    cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tofile(path)
+
+
+@contextmanager
+def _visdrone(folder: Path, ids: Ids) -> Iterator[Writer]:
+    def write(picture: Picture, image: Image, boxes: Boxes) -> None:
+        _place(folder, f"{picture.name}.txt").write_text(visdrone_text(ids.detections(boxes), ids.categories))
+
+    yield write
+
+
+@contextmanager
+def _coco(file: Path, ids: Ids) -> Iterator[Writer]:
+    with writing_coco(file, ids.categories) as add:
+        yield lambda picture, image, boxes: add(ids.of(picture), ids.detections(boxes))
+
+
+@contextmanager
+def _yolo(folder: Path, ids: Ids) -> Iterator[Writer]:
+    """A whole dataset, with copies of the images, for a labelling tool to open."""
+
+    def write(picture: Picture, image: Image, boxes: Boxes) -> None:
+        corners = boxes[:, :4] / np.tile(image.shape[1::-1], 2)
+        rows = np.column_stack([boxes[:, 5], (corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
+        # A box on the padding alone is clipped to nothing.
+        lines = ("{:.0f} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(*row) for row in rows if row[3:].min() >= 1e-6)
+        _place(folder / "labels", f"{picture.name}.txt").write_text("".join(lines))
+        if picture.file and picture.frame_rate is None:
+            shutil.copyfile(picture.file, _place(folder / "images", picture.name + picture.file.suffix))
+        else:
+            _write_jpeg(_place(folder / "images", f"{picture.name}.jpg"), image)
+
+    # JSON is YAML too.
+    write_json(folder / "data.yaml", {"train": "images", "names": ids.classes})
+    yield write
+
+
+@contextmanager
+def _pictures(folder: Path, ids: Ids) -> Iterator[Writer]:
     """A JPEG for each image, and an MP4 for each video."""
+    video, filming = cv2.VideoWriter(), None
 
-    def __init__(self, folder: Path, closing: ExitStack) -> None:
-        self._folder, self._closing = folder, closing
-        self._filming: Path | None = None
-
-    def add(self, picture: Picture, drawn: Image) -> None:
-        pixels = cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR)
+    def write(picture: Picture, image: Image, boxes: Boxes) -> None:
+        nonlocal filming
+        labels = boxes[:, 5].astype(int).tolist()
+        colours, names = [class_colour(label) for label in labels], [ids.classes[label] for label in labels]
+        drawn = draw_boxes(image, boxes[:, :4], colours, names, boxes[:, 4].tolist())
         if picture.frame_rate is None:
-            cv2.imencode(".jpg", pixels)[1].tofile(_place(self._folder, f"{picture.name}.jpg"))
+            _write_jpeg(_place(folder, f"{picture.name}.jpg"), drawn)
             return
-        if picture.file != self._filming:
-            self._closing.close()
-            path = _place(self._folder, f"{picture.name.rpartition('_')[0]}.mp4")
-            codec, size = cv2.VideoWriter.fourcc(*"mp4v"), (pixels.shape[1], pixels.shape[0])
-            self._video, self._filming = cv2.VideoWriter(str(path), codec, picture.frame_rate, size), picture.file
-            self._closing.callback(self._video.release)
-            if not self._video.isOpened():
+        if picture.file != filming:
+            video.release()
+            filming, path = picture.file, _place(folder, f"{picture.name.rpartition('_')[0]}.mp4")
+            if not video.open(str(path.absolute()), video.fourcc(*"mp4v"), picture.frame_rate, drawn.shape[1::-1]):
                 raise InputError(f"{picture.file} cannot be written again as MP4. Predict with --no-pictures.")
-        self._video.write(pixels)
+        video.write(cv2.cvtColor(drawn, cv2.COLOR_RGB2BGR))
+
+    try:
+        yield write
+    finally:
+        video.release()
+
+
+_WRITERS = {VISDRONE: _visdrone, COCO: _coco, YOLO: _yolo, PICTURES: _pictures}

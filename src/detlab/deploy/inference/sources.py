@@ -1,24 +1,26 @@
-"""What can be predicted on: images, folders and videos."""
+"""What can be predicted on: images, folders, videos and arrays."""
 
+import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
-import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from detlab.data.images import Image, read_image
-from detlab.data.sources.listing import IMAGE_SUFFIXES
+from detlab.data.images import Image, read_image, to_rgb8
+from detlab.data.result_files import SUMMARY
+from detlab.data.sources.listing import IMAGE_SUFFIXES, LABEL_SUFFIXES
+from detlab.deploy.inference import video
 from detlab.errors import InputError
 
-IMAGES = frozenset(IMAGE_SUFFIXES)
-VIDEOS = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"})
-SUMMARY, PICTURES = "prediction.json", "pictures"
-"""What a prediction writes. Its annotated pictures are not input for the next."""
-
-One = str | PathLike[str] | Image
-Source = One | Iterable[One]
+PICTURES, YOLO = "pictures", "yolo"
+"""The folders of images that a prediction writes. They are not input for the next."""
+_NOTES = {*LABEL_SUFFIXES, ".cache", ".csv", ".db", ".ini", ".md", ".srt", ".xml"}
+"""The endings of files that often lie beside images, and that nobody takes for images."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,55 +38,86 @@ class Picture:
         return read_image(self.file) if self.file and self.pixels is None else np.asarray(self.pixels)
 
 
-def files_in(source: Path) -> dict[Path, str]:
-    """Each image and video, with its name."""
-    if source.is_file():
-        return {source: source.stem}
-    if not source.is_dir():
-        raise InputError(f"{source} does not exist. Give an image, a video or a folder.")
-    # A VisDrone split keeps its pictures one level down, and its result files are named without that level.
-    root = source / "images" if (source / "images").is_dir() and (source / "annotations").is_dir() else source
-    found = {path: path.relative_to(root).with_suffix("").as_posix() for path in _walk(root, set())}
-    if not found:
-        raise InputError(f"{source} holds no images or videos ({', '.join(sorted(IMAGES | VIDEOS))}).")
-    return found
+@dataclass(frozen=True)
+class Files:
+    """The images and videos at a path."""
+
+    names: dict[Path, str]
+    """Each one's path from the folder that was given, with no suffix."""
+    videos: dict[Path, tuple[int, float]]
+    """Each video's length, in frames and seconds."""
+    skipped: list[Path]
+    """Files of kinds that are not read."""
+    are_labelled: bool
+    """Whether an image has a label file beside it."""
+
+    @classmethod
+    def at(cls, source: Path) -> "Files":
+        if not source.exists():
+            raise InputError(f"{source} does not exist. Give an image, a video or a folder.")
+        if source.is_file():
+            names, others = {source: source.stem}, []
+        else:
+            # A VisDrone split keeps its images one level down, and its result files are named without that level.
+            root = source / "images" if (source / "images").is_dir() and (source / "annotations").is_dir() else source
+            files, known = list(_walk(root, set())), (*IMAGE_SUFFIXES, *video.SUFFIXES)
+            names = {file: file.relative_to(root).with_suffix("").as_posix() for file in files if _ends(file, known)}
+            others = [file for file in files if file not in names]
+            if not names:
+                raise InputError(f"{source} holds no images or videos ({', '.join(sorted(known))}).")
+        videos = {file: video.check_video(file) for file in names if _ends(file, video.SUFFIXES)}
+        labels = {file.with_suffix("") for file in others if _ends(file, (".json", ".txt", ".xml"))}
+        labelled = any(file.with_suffix("") in labels for file in names if file not in videos)
+        return cls(names, videos, [file for file in others if file.suffix and not _ends(file, _NOTES)], labelled)
+
+    def __len__(self) -> int:
+        """Images and frames."""
+        return len(self.names) + sum(frames - 1 for frames, _ in self.videos.values())
+
+    @property
+    def skipped_note(self) -> str:
+        kinds = Counter(file.suffix.lower() for file in self.skipped)
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
+        return f"Skipped files that detlab does not read: {counts}, such as {self.skipped[0]}."
+
+    def pictures(self) -> Iterator[Picture]:
+        for file, name in self.names.items():
+            if file not in self.videos:
+                yield Picture(name, file)
+                continue
+            for number, (pixels, rate) in enumerate(video.read_frames(file, self.videos[file]), 1):
+                yield Picture(f"{name}_{number:06}", file, pixels, rate)
+
+
+One = str | PathLike[str] | NDArray[Any] | Files
+Source = One | Iterable[One]
+
+
+def _ends(file: Path, suffixes: Iterable[str]) -> bool:
+    return file.suffix.lower() in suffixes
 
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     seen.add(folder.resolve())
     for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or (path.name == PICTURES and (folder / SUMMARY).is_file()):
+        if path.name.startswith(".") or (path.name in (PICTURES, YOLO) and (folder / SUMMARY).is_file()):
             continue
-        if path.is_dir():
-            yield from () if path.resolve() in seen else _walk(path, seen)
-        elif path.suffix.lower() in IMAGES | VIDEOS:
+        if not path.is_dir():
             yield path
-
-
-def is_video(file: Path) -> bool:
-    return file.suffix.lower() in VIDEOS
+        elif path.resolve() not in seen:
+            yield from _walk(path, seen)
 
 
 def pictures(source: Source) -> Iterator[Picture]:
-    for index, one in enumerate([source] if isinstance(source, str | PathLike | np.ndarray) else source):
+    for index, one in enumerate([source] if isinstance(source, str | PathLike | np.ndarray | Files) else source):
         if isinstance(one, str | PathLike):
-            for file, name in files_in(Path(one)).items():
-                yield from _frames(file, name) if is_video(file) else [Picture(name, file)]
-        elif isinstance(one, np.ndarray) and one.dtype == np.uint8 and one.shape[2:] == (3,) and one.size:
-            yield Picture(str(index), None, one)
+            files = Files.at(Path(one))
+            if files.skipped:
+                warnings.warn(files.skipped_note, stacklevel=2)
+            yield from files.pictures()
+        elif isinstance(one, Files):
+            yield from one.pictures()
+        elif isinstance(one, np.ndarray):
+            yield Picture(str(index), None, to_rgb8(one))
         else:
-            raise InputError("An image must be a path, or an array of (height, width, 3) bytes in RGB order.")
-
-
-def _frames(file: Path, name: str) -> Iterator[Picture]:
-    # FFmpeg would take the start of a relative name such as `http:1.mp4` for a protocol.
-    video = cv2.VideoCapture(str(file.absolute()), cv2.CAP_FFMPEG)
-    try:
-        rate, number = video.get(cv2.CAP_PROP_FPS), 0
-        while (frame := video.read()[1]) is not None:
-            number += 1
-            yield Picture(f"{name}_{number:06}", file, cv2.cvtColor(frame, cv2.COLOR_BGR2RGB), rate)
-    finally:
-        video.release()
-    if not number:
-        raise InputError(f"{file} cannot be read as a video. Replace it, or convert it to MP4.")
+            raise InputError("An image must be a path, or a NumPy array of (height, width, bands) in RGB order.")
