@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Any:
-    from detlab.models.built_in import BUILT_IN, sure_strides
+    from detlab.models.built_in import BUILT_IN, known_outline
     from detlab.study.model import ModelSettings
     from detlab.study.reading import assign, validate
 
@@ -45,13 +45,14 @@ def run(args: argparse.Namespace) -> Any:
     if (is_stored or settings.is_checkpoint) and (args.classes or args.set):
         raise InputError(f"{args.name} is already trained, so --classes and --set cannot change it. Leave them out.")
     if not is_stored:
-        sure_strides(settings)  # Refuses a misspelt name before the seconds that torch takes to import.
+        known_outline(settings)  # Refuses a misspelt name before the seconds that torch takes to import.
 
     from detlab.models import stored
     from detlab.models.build import build
     from detlab.models.checkpoint import read_checkpoint
     from detlab.models.detector import DenseDetector
     from detlab.models.size import measure
+    from detlab.train.parts import check_options
 
     image_size = args.image_size or 640
     if is_stored or settings.is_checkpoint:
@@ -59,6 +60,7 @@ def run(args: argparse.Namespace) -> Any:
         settings, image_size = card.architecture, args.image_size or card.image_size
     else:
         detector = build(settings, args.classes or 80)
+        check_options(settings, detector.used_options)
     size = measure(detector, image_size)
     loss = settings.box_loss if isinstance(detector, DenseDetector) else None
     maps = {part: [shape._asdict() for shape in shapes] for part, shapes in detector.shapes._asdict().items()}

@@ -44,6 +44,7 @@ def read_checkpoint(path: Path) -> tuple[Yolo, ModelCard]:
         class_ids=list(range(head.nc)),
         image_size=size if isinstance(size, int) else max(size),
     )
+    detector.class_names = card.classes
     return detector.eval(), card
 
 

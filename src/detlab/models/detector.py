@@ -33,13 +33,28 @@ class Part(NamedTuple):
 
 
 class Detector(nn.Module, ABC):
-    """Images are (B, 3, H, W), RGB in 0…1, with sides that are multiples of 32."""
+    """Any detector. Images are (B, 3, H, W), RGB in 0…1, with sides that are multiples of 32.
+
+    To write one, subclass `DenseDetector` or `SelfTrainingDetector`, and set `class_count` and `shapes`.
+    """
 
     class_count: int
     shapes: Maps[MapShape]
+    """The stride and the channels of each map that `maps` returns."""
     nms_free: bool = False
     """Whether `forward` already gives one box for each object."""
     gains_from_cpu_bf16: bool = True
+    class_names: list[str] | None = None
+    """Set when a trained model is loaded."""
+    used_options: frozenset[str] = frozenset()
+    """Set by `build`: the run's options that the model or its blocks took."""
+    uses_plugin: bool = False
+    """Set by `build`: whether the model or one of its blocks is a plugin's code."""
+
+    @property
+    def largest_box(self) -> float | None:
+        """The longest side of a box that it can predict, in input pixels. None if there is no limit."""
+        return None
 
     @abstractmethod
     def maps(self, images: Tensor, neck: bool = True) -> Maps[Tensor]:
@@ -55,7 +70,23 @@ class Detector(nn.Module, ABC):
 
 
 class DenseDetector(Detector):
-    """Ends in an Ultralytics `Detect` head, and trains on detlab's assigner and losses."""
+    """Ends in an Ultralytics `Detect` head, and trains on detlab's assigner and losses.
+
+    Example:
+        class Patches(DenseDetector):
+            def __init__(self, class_count):
+                super().__init__()
+                self.class_count, self.shapes = class_count, Maps([MapShape(16, 64)], [MapShape(16, 64)])
+                self.body, self.detect = nn.Conv2d(3, 64, 16, 16), Head(class_count, self.shapes.neck)
+
+            @property
+            def head(self):
+                return self.detect
+
+            def maps(self, images, neck=True):
+                x = self.body(images)
+                return Maps([x], [x] if neck else [])
+    """
 
     @property
     @abstractmethod
@@ -67,6 +98,19 @@ class DenseDetector(Detector):
         """The head's branches that exist, with the one that predicts last."""
         found = [self.head.one2many, *([self.head.one2one] if hasattr(self.head, "one2one_cv2") else [])]
         return [branch for branch in found if branch["box_head"] is not None]
+
+    @property
+    def box_bins(self) -> tuple[float, ...]:
+        """The distance from the anchor that each bin of a box's side stands for, in strides.
+
+        A head with a single bin predicts the distance itself.
+        """
+        return tuple(getattr(self.head, "box_bins", range(self.head.reg_max)))
+
+    @property
+    def largest_box(self) -> float | None:
+        coarsest = max(shape.stride for shape in self.shapes.neck)
+        return 2 * self.box_bins[-1] * coarsest if len(self.box_bins) > 1 else None
 
     def forward(self, images: Tensor) -> Tensor:
         neck = self.maps(images).neck

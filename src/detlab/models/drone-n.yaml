@@ -1,6 +1,6 @@
 # detlab's own detector for small objects, in Ultralytics' model format. docs/drone-n.md gives the reasons.
 
-# Eight bins a side reach 448 pixels at stride 32, and halve the width of the box branch, which is dear at stride 4.
+# Eight bins a side reach 448 pixels at stride 32, and halve the width of the box branch, which is expensive at stride 4.
 reg_max: 8
 
 # Bottleneck: width, shortcut, groups, kernels, and the hidden width as a share of the width.

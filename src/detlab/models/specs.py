@@ -1,37 +1,16 @@
-"""Ultralytics' model YAMLs: its own, and a user's, which is checked before Ultralytics evaluates any of it."""
+"""Reads a model YAML in Ultralytics' format, and checks it before Ultralytics evaluates any of it."""
 
 from pathlib import Path
 from typing import Any
 
 import torch
-import ultralytics
 from ruamel.yaml import YAML, YAMLError
 from ultralytics.nn import tasks
 
 from detlab.errors import InputError, nearest
-from detlab.models.built_in import BuiltInModel
 from detlab.models.plugin import Plugin, blaming
 
 Spec = dict[str, Any]
-_FOLDER = Path(ultralytics.__file__).parent / "cfg" / "models"
-
-
-def stock_spec(entry: BuiltInModel) -> Spec:
-    if entry.yaml == "11/yolo11-p2.yaml":
-        return _yolo11_p2() | {"scale": entry.scale}
-    return read_spec(_FOLDER / str(entry.yaml)) | {"scale": entry.scale}
-
-
-def _yolo11_p2() -> Spec:
-    """Ultralytics has no such file, so this is YOLOv8-P2's neck with YOLO11's blocks."""
-    head: list[Any] = []
-    for lateral, width in ((6, 512), (4, 256), (2, 128)):
-        head += [[-1, 1, "nn.Upsample", [None, 2, "nearest"]], [[-1, lateral], 1, "Concat", [1]]]
-        head += [[-1, 2, "C3k2", [width, False]]]
-    for lateral, width in ((16, 256), (13, 512), (10, 1024)):
-        head += [[-1, 1, "Conv", [width // 2, 3, 2]], [[-1, lateral], 1, "Concat", [1]]]
-        head += [[-1, 2, "C3k2", [width, width == 1024]]]
-    return read_spec(_FOLDER / "11/yolo11.yaml") | {"head": [*head, [[19, 22, 25, 28], 1, "Detect", ["nc"]]]}
 
 
 def read_spec(path: Path) -> Spec:

@@ -18,6 +18,8 @@ from detlab.models.model_card import WEIGHTS, ModelCard
 from detlab.models.yolo import Yolo
 
 PLUGIN = "plugin.py"
+TRAINING_PLUGIN = "training_plugin.py"
+"""A plugin that only helped to train the model. It is kept as a record, and is never run."""
 SPEC = "architecture.yaml"
 
 
@@ -26,7 +28,9 @@ def save(folder: Path, detector: Detector, card: ModelCard, root: Path | None = 
     folder.mkdir(parents=True, exist_ok=True)
     settings = card.architecture
     if settings.plugin:
-        shutil.copyfile((root or Path()) / settings.plugin, folder / PLUGIN)
+        shutil.copyfile(
+            (root or Path()) / settings.plugin, folder / (PLUGIN if detector.uses_plugin else TRAINING_PLUGIN)
+        )
     if settings.is_yaml or settings.is_checkpoint:
         # JSON is YAML too, and this has the scale that the original's name may have carried.
         write_json(folder / SPEC, cast(Yolo, detector).network.yaml)
@@ -40,6 +44,8 @@ def load(folder: Path, trust: bool = False) -> tuple[Detector, ModelCard]:
     """The training form, on the CPU and in evaluation mode."""
     card = ModelCard.read(folder)
     settings = card.architecture
+    if (folder / TRAINING_PLUGIN).is_file():
+        settings = settings.model_copy(update={"plugin": None})
     if settings.plugin:
         if not trust:
             raise InputError(
@@ -58,6 +64,7 @@ def load(folder: Path, trust: bool = False) -> tuple[Detector, ModelCard]:
         raise InputError(
             f"{folder}: {WEIGHTS} does not fit the model described beside it: {str(error)[:300]}"
         ) from None
+    detector.class_names = card.classes
     return detector.eval(), card
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from detlab.data.classes import list_classes, match_classes
 from detlab.errors import InputError
 from detlab.models.checkpoint import read_checkpoint
 from detlab.models.detector import Detector, Part
@@ -33,6 +34,8 @@ def transfer(detector: Detector, weights: str, classes: list[str], root: Path | 
     tensors, parts, known_classes = _read(locate(weights, root))
     own = _pieces(detector.state_dict(), detector.parts())
     given = _pieces(tensors, parts)
+    if classes != known_classes and len(classes) == len(known_classes):
+        _refuse_copying_by_position(own, weights, match_classes(classes, known_classes).indices)
     trainable = {parameter.data_ptr() for parameter in detector.parameters() if parameter.requires_grad}
 
     def count(tensor: Tensor) -> int:
@@ -48,20 +51,29 @@ def transfer(detector: Detector, weights: str, classes: list[str], root: Path | 
     for target, source in matches:
         for key in _fitting(target, source):
             moved[target.section] += count(target.tensors[key].copy_(source.tensors[key]))
-    kept = 0
+    kept: set[int] = set()
     for target, source in product(own, given):
         if target.section == "classes" and target.part.role == source.part.role:
             shared = _copy_classes(target, source, classes, known_classes)
-            moved["head"] += sum(map(count, target.tensors.values())) * shared // len(classes)
-            kept = max(kept, shared)
+            moved["head"] += sum(map(count, target.tensors.values())) * len(shared) // len(classes)
+            kept.update(shared)
     totals: Counter[str] = Counter()
     for piece in own:
         totals[piece.section.replace("classes", "head")] += sum(map(count, piece.tensors.values()))
     shares = ", ".join(f"{name} {100 * moved[name] // total}%" for name, total in totals.items() if total)
+    fresh = [name for index, name in enumerate(classes) if index not in kept]
     return (
         f"{moved.total():,} of {totals.total():,} trainable parameters from {Path(weights).name} ({shares}), "
-        f"with the outputs for {kept} of {len(classes)} classes."
-    )
+        f"with the outputs for {len(kept)} of {len(classes)} classes."
+    ) + (f" The outputs for {list_classes(fresh)} start from scratch." if fresh and kept else "")
+
+
+def _refuse_copying_by_position(own: list[_Piece], weights: str, indices: list[int | None]) -> None:
+    if indices != list(range(len(indices))) and not any(piece.section == "classes" for piece in own):
+        raise InputError(
+            f"weights: {weights} has other classes, or has them in another order, and this model does not say which "
+            "of its layers are class outputs. In its `parts()`, give those a role that starts with `classes`."
+        )
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], list[Part], list[str]]:
@@ -112,17 +124,19 @@ def _align(own: list[_Piece], given: list[_Piece]) -> list[tuple[_Piece, _Piece]
     return above[-1][1]
 
 
-def _copy_classes(target: _Piece, source: _Piece, classes: list[str], known: list[str]) -> int:
-    """Copy the outputs of the classes that both name, and say how many those are."""
-    pairs = [(tensor, source.tensors.get(key, torch.empty(0))) for key, tensor in target.tensors.items()]
-    if classes == known and all(tensor.shape == other.shape for tensor, other in pairs):
-        for tensor, other in pairs:
+def _copy_classes(target: _Piece, source: _Piece, classes: list[str], known: list[str]) -> list[int]:
+    """Copy the outputs of the classes that both name, and return their indices among `classes`."""
+    tensors = [(tensor, source.tensors.get(key, torch.empty(0))) for key, tensor in target.tensors.items()]
+    shared = match_classes(classes, known).pairs
+    if shared == [(row, row) for row in range(max(len(classes), len(known)))]:
+        if any(tensor.shape != other.shape for tensor, other in tensors):
+            return []
+        for tensor, other in tensors:
             tensor.copy_(other)
-        return len(classes)
-    if any(len(tensor) != len(classes) or other.shape != (len(known), *tensor.shape[1:]) for tensor, other in pairs):
-        return 0
-    rows = {name.casefold(): row for row, name in enumerate(known)}
-    shared = [(row, rows[name.casefold()]) for row, name in enumerate(classes) if name.casefold() in rows]
-    for (tensor, other), (row, known_row) in product(pairs, shared):
-        tensor[row] = other[known_row]
-    return len(shared)
+    else:
+        # Only where each class has one row. Anchors or a background class give it several, or shift it.
+        if any(len(own) != len(classes) or other.shape != (len(known), *own.shape[1:]) for own, other in tensors):
+            return []
+        for (tensor, other), (row, known_row) in product(tensors, shared):
+            tensor[row] = other[known_row]
+    return [row for row, _ in shared]

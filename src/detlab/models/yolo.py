@@ -48,7 +48,7 @@ class Network(DetectionModel):
         x: Any = torch.zeros(1, 3, _PROBE, _PROBE)
         for index, (_, _, name, arguments) in enumerate((self.yaml["backbone"] + self.yaml["head"])[:-1]):
             with blaming(f"{source}: layer {index} ({name})"):
-                x = _input_of(self.model[index], x, outputs)
+                x = input_of(self.model[index], x, outputs)
                 if block := plugin.named("block").get(name):
                     self.model[index], x = _make(block, self.model[index], x, arguments, options)
                 else:
@@ -107,7 +107,7 @@ def _set_class_count(head: Any, class_count: int) -> None:
         level[-1] = nn.Conv2d(level[-1].in_channels, class_count, 1)
 
 
-def _input_of(layer: Any, last: Any, outputs: list[Any]) -> Any:
+def input_of(layer: Any, last: Any, outputs: list[Any]) -> Any:
     if isinstance(layer.f, int):
         return last if layer.f == -1 else outputs[layer.f]
     return [last if index == -1 else outputs[index] for index in layer.f]
@@ -138,7 +138,7 @@ class Yolo(DenseDetector):
         x = images
         for index in range(self.head.i if neck else self._depth):
             layer = self.network.model[index]
-            x = layer(_input_of(layer, x, outputs))
+            x = layer(input_of(layer, x, outputs))
             outputs.append(x if index in self._kept else None)
         return Maps([outputs[index] for index in self._backbone], [outputs[index] for index in self._neck if neck])
 

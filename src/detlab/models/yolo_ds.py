@@ -1,4 +1,6 @@
-"""YOLO-DS: the Dual-Statistic Synergy Operator, and the two gates that it feeds in each CSP block.
+"""YOLO-DS: Fine-Grained Feature Decoupling via Dual-Statistic Synergy Operator for Object Detection.
+
+This file has the operator (DSO), and the two gates that it feeds in each CSP block.
 
 Where the paper is silent or wrong (docs/yolo-ds.md): MSG adds the noise of equation 15, in training only; its groups
 are consecutive and as even as possible; its weights are multiplied by their number; and both gates start uniform
@@ -22,6 +24,8 @@ _COLDEST = 1e-4
 _LARGEST = 3e4
 # μd passes FP16's largest number once μ and d reach 256. Folding moves this factor from it into the weights.
 _HEADROOM = 1024
+# TensorRT refuses a pooling window of this many elements. The map at stride 4 has more from 1,280 pixels up.
+_WINDOW_LIMIT = 100_000
 
 
 def statistic(operator: str, mean: Tensor, peak: Tensor, folded: bool = False) -> Tensor:
@@ -34,6 +38,14 @@ def statistic(operator: str, mean: Tensor, peak: Tensor, folded: bool = False) -
         return small_mean if operator == "mean" else small_peak
     y = small_mean * (peak - mean) + small_peak
     return y.clamp(-_LARGEST, _LARGEST) if folded else y
+
+
+def _pooled_peak(x: Tensor) -> Tensor:
+    """ONNX Runtime pools in its blocked layout, but would copy the map out of it for a reduction."""
+    height, width = (int(side) for side in x.shape[2:])
+    if height * width < _WINDOW_LIMIT:
+        return F.max_pool2d(x, (height, width))
+    return F.max_pool2d(F.max_pool2d(x, (1, width)), (height, 1))
 
 
 class Projection(nn.Linear):
@@ -110,9 +122,7 @@ class GatedCsp(nn.Module):
         """(B, C, H, W) to (B, paths·width, 1, 1): both gates as one factor, so that the maps are multiplied once."""
         wide = torch.promote_types(x.dtype, torch.float32)
         mean = F.adaptive_avg_pool2d(x, 1).flatten(1).to(wide)
-        # ONNX Runtime pools in its blocked layout, but would copy the map out of it for a reduction.
-        peak = F.max_pool2d(x, [int(side) for side in x.shape[2:]]) if self.folded else x.amax((2, 3))
-        peak = peak.flatten(1).to(wide)
+        peak = (_pooled_peak(x) if self.folded else x.amax((2, 3))).flatten(1).to(wide)
         read = [operator for gate, operator in ((self.dsg, self.dsg_operator), (self.msg, self.msg_operator)) if gate]
         with torch.autocast(x.device.type, enabled=False):
             y = {operator: statistic(operator, mean, peak, self.folded) for operator in dict.fromkeys(read)}

@@ -68,7 +68,7 @@ def _name(base: str, point: Sequence[tuple[str, Any]]) -> str:
 def _meaning(run: Run) -> dict[str, Any]:
     """Equal for two runs that train the same thing, however their defaults are spelled."""
     switches = {switch: run.is_on(switch) for switch in ("dsg", "msg", "msnfca", "psienet", "laed")}
-    meaning: dict[str, Any] = {**run.model_dump(), **switches, "loss": run.box_loss}
+    meaning: dict[str, Any] = {**run.model_dump(), **switches, "loss": run.box_loss, "backbone": run.timm_name}
     if isinstance(run, Student):
         meaning["distill"] |= {"alpha": run.distill.weight, "maps": run.distill.parts}
     return meaning

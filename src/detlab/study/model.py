@@ -4,23 +4,26 @@ import re
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_validator
 
+from detlab.errors import nearest
 from detlab.study.base import Section
+from detlab.study.built_in_parts import BOX_LOSSES
 
-BoxLoss = Literal["ciou", "inner-ciou", "shape-iou-dot", "shape-nwd", "shape-nwd-printed"]
 Operator = Literal["dso", "mean", "max"]
 
 DOS = "yolo-dos"
 DOS_BASELINE = "yolo-dos-baseline"
 TORCHVISION = ("faster-rcnn", "retinanet")
+DETLAB_NETS = {"detlab-n": "mobilenetv4_conv_small.e2400_r224_in1k", "detlab-s": "resnet18.a1_in1k"}
+"""detlab's own general models, each with its default timm backbone."""
 
 # A setting means something only while its switch is on.
 _SWITCHES = {
     "dsg": ("dsg_operator",),
     "msg": ("msg_operator", "msg_groups", "msg_alpha", "msg_beta", "msg_rescale"),
     "msnfca": ("msnfca_branches", "msnfca_placement", "dcam"),
-    "psienet": ("fusion", "levels"),
+    "psienet": ("fusion",),
     "laed": ("laed_groups",),
 }
 _LOSS_SETTINGS = {
@@ -31,10 +34,20 @@ _LOSS_SETTINGS = {
 
 class ModelSettings(Section):
     model: str = Field(
-        min_length=1, description="A registered name, an Ultralytics model YAML, or a checkpoint (teachers only)"
+        min_length=1,
+        description="A registered name, an Ultralytics model YAML, or a checkpoint (teachers only). "
+        "A run with a `backbone` may leave it out, and is then `detlab-n`",
     )
-    plugin: str | None = Field(None, description="A Python file in the lab that registers blocks or models")
-    options: dict[str, JsonValue] = Field({}, description="Keyword arguments for the plugin's model or blocks")
+    plugin: str | None = Field(
+        None, description="A Python file in the lab that registers models, blocks, losses, distillers or augmentations"
+    )
+    options: dict[str, JsonValue] = Field(
+        {}, description="Keyword arguments. Each goes to the model, blocks, loss and distiller that have its name"
+    )
+    backbone: str | None = Field(
+        None, description="`timm/NAME`: a timm feature extractor in place of the model's own backbone"
+    )
+    pretrained: bool = Field(True, description="Start a timm backbone from its published weights, downloaded once")
 
     dsg: bool | None = Field(None, description="Gate each CSP block's channels (DSG); on in `yolo-ds-*`")
     dsg_operator: Operator = Field("dso", description="The statistic that DSG reads")
@@ -63,18 +76,40 @@ class ModelSettings(Section):
         "gated", description="How PSIENet joins levels: sigmoid gates, the paper's plain product, or a sum"
     )
     levels: list[Literal[4, 8, 16, 32]] = Field(
-        [4, 16, 32], min_length=1, description="The strides at which DFC-PSIENet detects"
+        [4, 16, 32],
+        min_length=1,
+        description="The strides at which DFC-PSIENet, `detlab-n` or `detlab-s` detects. The last two have "
+        "8, 16 and 32 by default",
     )
     laed: bool | None = Field(None, description="The LAED head; on in `yolo-dos`")
     laed_groups: int = Field(16, ge=1, description="Groups in LAED's class convolutions")
 
-    loss: BoxLoss | None = Field(None, description="The box loss; `shape-nwd` in `yolo-dos`, elsewhere `ciou`")
+    loss: Annotated[str, Field(min_length=1)] | None = Field(
+        None,
+        description=f"The box loss: {', '.join(f'`{name}`' for name in BOX_LOSSES)}, or one that `plugin` registers. "
+        "By default `shape-nwd` in `yolo-dos`, and elsewhere `ciou`",
+    )
     nwd_constant: Annotated[float, Field(gt=0)] | None = Field(
         None,
         description="The distance scale of Shape-NWD and dot distance, in input pixels: 12.8, or 300 as printed. "
         "The training set's mean object size is the usual alternative",
     )
     inner_ratio: float = Field(0.7, gt=0, le=2, description="The size of Inner-CIoU's auxiliary boxes")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_defaults_of_own_models(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        settings = ({"model": "detlab-n"} if given.get("backbone") else {}) | given
+        return {"levels": [8, 16, 32]} | settings if str(settings.get("model")) in DETLAB_NETS else settings
+
+    @field_validator("backbone")
+    @classmethod
+    def _refuse_other_backbones(cls, backbone: str | None) -> str | None:
+        if backbone is not None and not re.fullmatch(r"timm/\w[\w.-]*", backbone):
+            raise ValueError(f"write timm/NAME, such as timm/resnet18.a1_in1k, not '{backbone}'.")
+        return backbone
 
     @field_validator("levels")
     @classmethod
@@ -83,6 +118,13 @@ class ModelSettings(Section):
             raise ValueError("a stride is listed twice. List each once.")
         return sorted(levels)
 
+    @field_validator("loss")
+    @classmethod
+    def _refuse_unknown_loss(cls, loss: str | None, info: ValidationInfo) -> str | None:
+        if loss and loss not in BOX_LOSSES and not info.data.get("plugin"):
+            raise ValueError(f"'{loss}' is not built in, and the run has no `plugin`. {nearest(loss, BOX_LOSSES)}")
+        return loss
+
     @model_validator(mode="after")
     def _refuse_settings_without_effect(self) -> Self:
         changed = self.changed
@@ -90,10 +132,8 @@ class ModelSettings(Section):
             raise ValueError(
                 f"'{keys[0]}' cannot change a checkpoint. Name an architecture in `model`, and this file in `weights`."
             )
-        if self.model in TORCHVISION and (keys := [key for key in changed if key != "plugin"]):
+        if self.model in TORCHVISION and (keys := [key for key in changed if key not in ("plugin", "options")]):
             raise ValueError(f"{self.model} has no setting '{keys[0]}'. Remove it, or use a YOLO model.")
-        if self.options and not self.plugin:
-            raise ValueError("'options' are for a plugin's model or blocks. Name its file in `plugin`.")
         for switch in ("msnfca", "psienet"):
             if self.is_on(switch) and self.model not in (DOS, DOS_BASELINE):
                 raise ValueError(f"{self.model} has no switch '{switch}'. It belongs to {DOS} and {DOS_BASELINE}.")
@@ -102,6 +142,12 @@ class ModelSettings(Section):
                 raise ValueError(
                     f"'{keys[0]}' has no effect while '{switch}' is off. Remove it, or set {switch}: true."
                 )
+        if "levels" in changed and not self.has_levels:
+            raise ValueError("'levels' has no effect while 'psienet' is off. Remove it, or use yolo-dos or detlab-n.")
+        if self.backbone and self.model in (DOS, DOS_BASELINE):
+            raise ValueError(f"{self.model} is defined by its own backbone. Remove 'backbone', or use another model.")
+        if not self.pretrained and not self.timm_name:
+            raise ValueError("'pretrained' is for a timm `backbone`. Other models start from scratch or `weights`.")
         if not (self.gate_damping or self.is_on("dsg") or self.is_on("msg")):
             raise ValueError("'gate_damping' has no effect while 'dsg' and 'msg' are off. Remove it.")
         for key, losses in _LOSS_SETTINGS.items():
@@ -121,6 +167,16 @@ class ModelSettings(Section):
         if switch in ("dsg", "msg"):
             return re.fullmatch("yolo-ds-[nsmlx]", self.model) is not None
         return self.model == DOS
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether the model detects at the strides in `levels`."""
+        return self.is_on("psienet") or self.model in DETLAB_NETS
+
+    @property
+    def timm_name(self) -> str | None:
+        """The timm model that is the backbone, if one is."""
+        return self.backbone.removeprefix("timm/") if self.backbone else DETLAB_NETS.get(self.model)
 
     @property
     def box_loss(self) -> str:

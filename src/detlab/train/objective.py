@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from detlab.data.classes import list_classes, match_classes
 from detlab.models.detector import DenseDetector, Detector, SelfTrainingDetector
 from detlab.study.schema import Run, Student
+from detlab.train import parts
 from detlab.train.augment.colour import recolour
 from detlab.train.distill.distiller import Distiller
 from detlab.train.hardware import Hardware
@@ -29,13 +31,15 @@ def _on_device(function: Callable[..., Any], hardware: Hardware) -> Callable[...
 class Objective(nn.Module):
     """Holds every parameter that is trained, so it is what the optimiser and DDP are given."""
 
-    def __init__(self, detector: Detector, distiller: Distiller | None, run: Run, hardware: Hardware) -> None:
+    def __init__(
+        self, detector: Detector, distiller: Distiller | None, run: Run, hardware: Hardware, root: Path | None = None
+    ) -> None:
         super().__init__()
         self.detector, self.distiller, self.hardware = detector, distiller, hardware
         self.grid: Grid | None = None
         if isinstance(detector, DenseDetector):
             self.grid = Grid(tuple(shape.stride for shape in detector.shapes.neck), *(run.train.window,) * 2)
-            self.loss = DetectionLoss(self.grid, run.architecture, run.train)
+            self.loss = DetectionLoss(self.grid, detector.box_bins, parts.box_loss(run, root), run.train)
         self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if distiller:
             distiller.teacher.to(hardware.device, hardware.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -47,8 +51,8 @@ class Objective(nn.Module):
         # Uncompiled on a CPU, a few rows of pixels at a time stay in its cache through all the colour arithmetic.
         whole = self.hardware.compiled or self.hardware.device.type != "cpu"
         size = len(batch.pixels) if whole else max(1, 2**18 // batch.pixels[0, ..., 0].numel())
-        parts = zip(batch.pixels.split(size), batch.colour_changes.split(size), strict=True)
-        return torch.cat([self._recolour(*part) for part in parts]).permute(0, 3, 1, 2)
+        chunks = zip(batch.pixels.split(size), batch.colour_changes.split(size), strict=True)
+        return torch.cat([self._recolour(*chunk) for chunk in chunks]).permute(0, 3, 1, 2)
 
     def _run_network(self, images: Tensor) -> tuple[list[Logits], dict[str, Tensor]]:
         """The part of a step whose shapes never change, and so can be compiled."""
@@ -57,7 +61,7 @@ class Objective(nn.Module):
         # A one-to-one branch learns from the maps, but does not shape them.
         inputs = maps.neck, [level.detach() for level in maps.neck]
         branches = [run_branch(*pair) for pair in zip(self.detector.branches, inputs, strict=False)]
-        return branches, {"distill": self.distiller(images, maps)} if self.distiller else {}
+        return branches, {"distill": self.distiller(images, maps, branches)} if self.distiller else {}
 
     def forward(self, batch: Batch, progress: float = 0.0) -> dict[str, Tensor]:
         """Each term as a mean over the batch. `progress` runs from 0 in the first epoch to 1 in the last."""
@@ -68,17 +72,33 @@ class Objective(nn.Module):
                 terms, maps = self.detector.losses(images, *truth)
                 return terms | ({"distill": self.distiller(images, maps)} if self.distiller else {})
         with self.hardware.autocast():
-            branches, taught = self._network(images)
+            branches, distilled = self._network(images)
         terms = self.loss(branches[0], batch)
         if len(branches) > 1:
             share = FIRST_ONE_TO_MANY_SHARE + progress * (LAST_ONE_TO_MANY_SHARE - FIRST_ONE_TO_MANY_SHARE)
             single = self.loss(branches[1], batch, one_to_one=True)
             terms = {name: share * term + (1 - share) * single[name] for name, term in terms.items()}
-        return terms | taught
+        return terms | distilled
 
 
 def make_objective(
     run: Run, detector: Detector, teacher: Detector | None, classes: list[str], hardware: Hardware, root: Path | None
 ) -> Objective:
-    distiller = Distiller(teacher, detector.shapes, run.distill) if isinstance(run, Student) and teacher else None
-    return Objective(detector, distiller, run, hardware)
+    """The objective of a run, with its box loss and distillation method found by name.
+
+    Args:
+        teacher: The trained teacher, for a student.
+        classes: The dataset's class names, to match the teacher's against.
+        root: The folder where the path of the run's plugin starts.
+    """
+    distiller = None
+    if isinstance(run, Student):
+        assert teacher is not None
+        distiller = Distiller(parts.distill_method(run, root), detector, teacher, classes, run.distill)
+        match = match_classes(classes, teacher.class_names or classes)
+        if match.only_source and hardware.rank == 0:
+            print(
+                f"The teacher lacks the classes {list_classes(match.only_source)}. Its feature maps are distilled all "
+                f"the same. Class outputs can be compared for the other {len(match.pairs)} only."
+            )
+    return Objective(detector, distiller, run, hardware, root)

@@ -15,6 +15,7 @@ from detlab.models.built_in import BACKBONE_STRIDES, BUILT_IN
 from detlab.models.detector import Maps, MapShape, Part, SelfTrainingDetector
 from detlab.models.folding import fold_pairs
 from detlab.models.torchvision_detectors.proposals import as_candidates, decode, is_larger, survivors, take
+from detlab.study.model import ModelSettings
 
 # Pairs of a proposal and a class that Faster R-CNN gives out. TensorRT's TopK stops at 3,840.
 _CANDIDATES = 3000
@@ -64,9 +65,9 @@ def _anchors(generator: Any, images: Tensor, levels: list[Tensor]) -> Tensor:
 class RetinaNet(_OnResNet):
     """torchvision's second version, which has the size that YOLO-DoS reports, and GroupNorm in its head."""
 
-    def __init__(self, class_count: int) -> None:
+    def __init__(self, class_count: int, settings: ModelSettings) -> None:
         network = retinanet_resnet50_fpn_v2(weights=None, weights_backbone=None, num_classes=class_count)
-        super().__init__(network, class_count, BUILT_IN["retinanet"].levels)
+        super().__init__(network, class_count, BUILT_IN[settings.model].levels)
 
     def losses(
         self, images: Tensor, boxes: list[Tensor], labels: list[Tensor]
@@ -92,9 +93,9 @@ class RetinaNet(_OnResNet):
 class FasterRcnn(_OnResNet):
     """torchvision counts the background as class 0."""
 
-    def __init__(self, class_count: int) -> None:
+    def __init__(self, class_count: int, settings: ModelSettings) -> None:
         network = fasterrcnn_resnet50_fpn(weights=None, weights_backbone=None, num_classes=class_count + 1)
-        super().__init__(network, class_count, BUILT_IN["faster-rcnn"].levels)
+        super().__init__(network, class_count, BUILT_IN[settings.model].levels)
 
     def losses(
         self, images: Tensor, boxes: list[Tensor], labels: list[Tensor]

@@ -9,6 +9,7 @@ from ultralytics.utils.torch_utils import initialize_weights
 
 from detlab.errors import InputError
 from detlab.models.detector import DenseDetector
+from detlab.study.model import ModelSettings
 
 
 class Ghost(nn.Module):
@@ -24,8 +25,8 @@ class Ghost(nn.Module):
         return torch.cat([half, self.cheap(half)], 1)
 
 
-def lighten_head(detector: DenseDetector, groups: int) -> None:
-    widths = [shape.channels for shape in detector.shapes.neck]
+def lighten_head(detector: DenseDetector, settings: ModelSettings) -> None:
+    groups, widths = settings.laed_groups, [shape.channels for shape in detector.shapes.neck]
     if math.gcd(*widths) % groups:
         raise InputError(
             f"laed_groups: {groups} groups do not divide the head's channels ({', '.join(map(str, widths))}). "

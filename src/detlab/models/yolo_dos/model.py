@@ -83,7 +83,7 @@ class PathAggregation(nn.Module):
 class YoloDos(DenseDetector):
     gains_from_cpu_bf16 = False
 
-    def __init__(self, settings: ModelSettings, class_count: int) -> None:
+    def __init__(self, class_count: int, settings: ModelSettings) -> None:
         super().__init__()
         self.class_count = class_count
         self.backbone = GhostBackbone(settings)

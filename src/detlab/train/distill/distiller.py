@@ -1,98 +1,79 @@
-"""Distillation from a frozen teacher: MGD (Yang et al., ECCV 2022), and Ultralytics' feature loss as its control."""
+"""Runs a frozen teacher beside its student, and gives both models' outputs to a distillation method."""
 
-from typing import cast
+import inspect
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from detlab.models.detector import DenseDetector, Detector, Maps, MapShape
+from detlab.data.classes import match_classes
+from detlab.errors import InputError
+from detlab.models.detector import DenseDetector, Detector, Maps
 from detlab.models.folding import fold
 from detlab.study.distill import DistillSettings
-from detlab.train.distill.pairing import pair_maps
-
-# Fast convolution kernels want channels in multiples of this.
-_LANES = 8
-
-
-class MaskedGeneration(nn.Module):
-    """mean((G(M·align(S)) − T)²), where M hides pixels at random and G is 3×3, ReLU, 3×3."""
-
-    def __init__(self, student: int, teacher: int, mask: float) -> None:
-        super().__init__()
-        self.mask = mask
-        self.align = nn.Conv2d(student, teacher, 1)
-        self.first = nn.Conv2d(teacher, teacher, 3, padding=1)
-        self.second = nn.Conv2d(teacher, teacher, 3, padding=1)
-
-    def generate(self, student: Tensor, kept: Tensor) -> Tensor:
-        """G(kept·align(student)), with `align` multiplied into G's first kernel.
-
-        A mask of whole pixels commutes with a 1×1 convolution, whose bias then acts on the mask as on one more
-        channel. The first 3×3 so reads the student's few channels in place of the teacher's many.
-        """
-        spare = _LANES - student.shape[1] % _LANES
-        masked = F.pad(student, (0, 0, 0, 0, 0, spare), value=1.0) * kept
-        align = F.pad(
-            torch.cat([self.align.weight.flatten(1), cast(Tensor, self.align.bias)[:, None]], 1), (0, spare - 1)
-        )
-        kernel = (self.first.weight.permute(0, 2, 3, 1) @ align).permute(0, 3, 1, 2)
-        return self.second(F.conv2d(masked, kernel, self.first.bias, padding=1).relu_())
-
-    def forward(self, student: Tensor, teacher: Tensor) -> Tensor:
-        kept = torch.rand(student[:, :1].shape, device=student.device) >= self.mask
-        return F.mse_loss(self.generate(student, kept.to(student.dtype)).float(), teacher.float())
-
-
-class WeightedImitation(nn.Module):
-    """Σ s·(P(S) − T)² / (C·Σ s), where P is 1×1, ReLU, 1×1 and s is the teacher's best class score at each pixel."""
-
-    def __init__(self, student: int, teacher: int) -> None:
-        super().__init__()
-        self.project = nn.Sequential(
-            nn.Conv2d(student, teacher, 1), nn.ReLU(inplace=True), nn.Conv2d(teacher, teacher, 1)
-        )
-
-    def forward(self, student: Tensor, teacher: Tensor, scores: Tensor) -> Tensor:
-        error = F.mse_loss(self.project(student).float(), teacher.float(), reduction="none").sum(1)
-        return (error * scores).sum() / (scores.sum() * teacher.shape[1] + 1e-9)
+from detlab.train.distill.outputs import HeadLayout, MapPair, Outputs
+from detlab.train.distill.pairing import pair_levels, pair_maps
+from detlab.train.losses.detection_loss import Logits
 
 
 class Distiller(nn.Module):
-    """The distillation term: its weight times the sum, over paired maps, of each one's mean error.
+    """The distillation term: `distill.alpha` times what the method returns.
 
-    Its parameters and state are the adapters alone. Whoever trains with it moves and casts `teacher`.
+    Its parameters and state are those of the method alone. Whoever trains with it moves and casts `teacher`.
     """
 
     teacher: Detector
 
-    def __init__(self, teacher: Detector, student_shapes: Maps[MapShape], settings: DistillSettings) -> None:
+    def __init__(
+        self, method: partial[Any], student: Detector, teacher: Detector, classes: list[str], settings: DistillSettings
+    ) -> None:
+        """`method` comes from `detlab.train.parts.distill_method`. `classes` are the student's."""
         super().__init__()
         self.weight = settings.weight
-        self.by_scores = settings.method == "feature"
         self.needs_neck = "neck" in settings.parts
         # Not a submodule, so that neither `train()`, an optimiser nor a saved state can reach it.
-        vars(self)["teacher"] = fold(teacher, keep_branches=self.by_scores)
-        self.pairings = pair_maps(student_shapes.strides(), teacher.shapes.strides(), settings)
-        self.adapters = nn.ModuleList()
-        for part, own, taught in self.pairings:
-            widths = getattr(student_shapes, part)[own].channels, getattr(teacher.shapes, part)[taught].channels
-            self.adapters.append(
-                WeightedImitation(*widths) if self.by_scores else MaskedGeneration(*widths, settings.mask)
-            )
+        vars(self)["teacher"] = fold(teacher, keep_branches=True)
+        strides = student.shapes.strides(), teacher.shapes.strides()
+        self.pairings = pair_maps(*strides, settings)
+        levels = pair_levels(*strides, "neck")
+        # A teacher that was built and never stored has no names. It was built for the student's classes.
+        shared = match_classes(classes, teacher.class_names or classes[: teacher.class_count]).pairs
+        self.student_head = HeadLayout("student", student, [each.student for each in levels], [i for i, _ in shared])
+        self.teacher_head = HeadLayout("teacher", teacher, [each.teacher for each in levels], [i for _, i in shared])
+        pairs = [
+            MapPair(part, *getattr(student.shapes, part)[own], getattr(teacher.shapes, part)[other].channels)
+            for part, own, other in self.pairings
+        ]
+        # Stored resume states have the method's weights under this name.
+        self.adapters = method(pairs) if inspect.isclass(method.func) else method
 
-    def forward(self, images: Tensor, student_maps: Maps[Tensor]) -> Tensor:
+    def forward(self, images: Tensor, maps: Maps[Tensor], branches: Sequence[Logits] = ()) -> Tensor:
+        """`maps` and `branches` are what the student computed from `images`."""
+        images = images.to(next(self.teacher.parameters()).dtype)
         with torch.no_grad():
-            maps = self.teacher.maps(images.to(next(self.teacher.parameters()).dtype), neck=self.needs_neck)
-        terms = []
-        for adapter, (part, own, taught) in zip(self.adapters, self.pairings, strict=True):
-            target = getattr(maps, part)[taught]
-            scores = [self._scores(target, taught)] if self.by_scores else []
-            terms.append(adapter(getattr(student_maps, part)[own], target, *scores))
-        return self.weight * torch.stack(terms).sum()
+            targets = self.teacher.maps(images, neck=self.needs_neck)
 
-    @torch.no_grad()
-    def _scores(self, features: Tensor, level: int) -> Tensor:
-        """(B, H, W). Ultralytics averages the logits of an NMS-free teacher's two branches."""
-        logits = [branch["cls_head"][level](features) for branch in cast(DenseDetector, self.teacher).branches]
-        return torch.stack(logits).float().mean(0).amax(1).sigmoid()
+        def read_student(layers: str, branch: int) -> list[Tensor]:
+            rows = branches[branch].sides if layers == "box_head" else branches[branch].classes
+            sizes = [level.shape[2:] for level in maps.neck]
+            levels = rows.unflatten(0, (len(images), -1)).split([height * width for height, width in sizes], 1)
+            return [levels[level].unflatten(1, sizes[level]).permute(0, 3, 1, 2) for level in self.student_head.levels]
+
+        def read_teacher(layers: str, branch: int) -> list[Tensor]:
+            with torch.no_grad():
+                neck = targets.neck or self.teacher.maps(images).neck
+                head = cast(DenseDetector, self.teacher).branches[branch][layers]
+                return [head[level](neck[level]) for level in self.teacher_head.levels]
+
+        term = self.adapters(
+            Outputs([getattr(maps, part)[own] for part, own, _ in self.pairings], self.student_head, read_student),
+            Outputs(
+                [getattr(targets, part)[other] for part, _, other in self.pairings], self.teacher_head, read_teacher
+            ),
+        )
+        if not isinstance(term, Tensor) or term.ndim:
+            found = f"shape {tuple(term.shape)}" if isinstance(term, Tensor) else repr(term)
+            raise InputError(f"distill.method: it gave {found}. Return a tensor that holds one number, of shape ().")
+        return self.weight * term.float()

@@ -1,16 +1,16 @@
 """Ultralytics' detection loss, with the box terms computed only where an anchor is assigned."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from detlab.study.model import ModelSettings
+from detlab.errors import InputError
 from detlab.study.train import TrainSettings
 from detlab.train.loader import Batch
 from detlab.train.losses.assigner import MOST_PICKS, Grid, assign
-from detlab.train.losses.box_losses import BOX_LOSSES
 
 ONE_TO_ONE_PICKS = 7
 
@@ -37,10 +37,17 @@ def run_branch(branch: dict[str, Any], maps: list[Tensor]) -> Logits:
 class DetectionLoss(nn.Module):
     anchors: Tensor
     size: Tensor
+    bins: Tensor
+    gaps: Tensor
 
-    def __init__(self, grid: Grid, model: ModelSettings, settings: TrainSettings) -> None:
+    def __init__(
+        self, grid: Grid, bins: Sequence[float], box_loss: Callable[[Tensor, Tensor], Tensor], settings: TrainSettings
+    ) -> None:
+        """`bins` are the head's `box_bins`. `box_loss` is a function such as `detlab.train.losses.ciou.ciou`."""
         super().__init__()
-        self.model, self.settings = model, settings
+        self.box_loss, self.settings, self.last_bin = box_loss, settings, bins[-1]
+        self.register_buffer("bins", torch.tensor(bins).float(), persistent=False)
+        self.register_buffer("gaps", functional.pad(self.bins.diff(), (1, 1), value=1), persistent=False)
         self.register_buffer("anchors", torch.from_numpy(grid.anchors), persistent=False)
         self.register_buffer("size", torch.tensor([grid.width, grid.height] * 2), persistent=False)
 
@@ -60,10 +67,14 @@ class DetectionLoss(nn.Module):
         )
 
         # Binary cross-entropy is softplus(x) − target · x, and the target is zero but for each positive's class.
-        taught = batch.background.index_add(0, anchor, positive.float()).clamp_(max=1)
-        class_loss = (logits.as_background * taught).sum() - (class_logits(anchor, box) * quality).sum()
+        counted = batch.background.index_add(0, anchor, positive.float()).clamp_(max=1)
+        class_loss = (logits.as_background * counted).sum() - (class_logits(anchor, box) * quality).sum()
         sides, truth = self._sides(logits, anchor), batch.boxes[box]
-        box_loss = BOX_LOSSES[self.model.box_loss](self._decode(sides, anchor), truth, self.model)
+        box_loss = self.box_loss(self._decode(sides, anchor), truth)
+        if not isinstance(box_loss, Tensor) or box_loss.shape != quality.shape:
+            # Any other shape would be broadcast, and would train on a wrong loss without an error.
+            found = f"shape {tuple(box_loss.shape)}" if isinstance(box_loss, Tensor) else repr(box_loss)
+            raise InputError(f"loss: it gave {found} for {len(truth)} boxes. Return one value a box, of shape (n,).")
         total = quality.sum().clamp(min=1)
         return {
             "box": self.settings.box * (box_loss * quality).sum() / total,
@@ -77,16 +88,16 @@ class DetectionLoss(nn.Module):
 
     def _decode(self, sides: Tensor, anchor: Tensor) -> Tensor:
         centre, stride = self.anchors[anchor % len(self.anchors)].split([2, 1], 1)
-        bins = torch.arange(sides.shape[2], device=sides.device, dtype=sides.dtype)
-        distances = (sides.softmax(2) @ bins if len(bins) > 1 else sides.squeeze(2)) * stride
+        distances = (sides.softmax(2) @ self.bins if len(self.bins) > 1 else sides.squeeze(2)) * stride
         return torch.cat([centre - distances[:, :2], centre + distances[:, 2:]], 1)
 
     def _side_loss(self, sides: Tensor, truth: Tensor, anchor: Tensor) -> Tensor:
         """The distribution focal loss or, for a head with one bin, the absolute error as a share of the image."""
         centre, stride = self.anchors[anchor % len(self.anchors)].split([2, 1], 1)
         distances = torch.cat([centre - truth[:, :2], truth[:, 2:] - centre], 1)
-        if (bins := sides.shape[2]) == 1:
+        if len(self.bins) == 1:
             return ((sides.squeeze(2) * stride - distances).abs() / self.size).mean(1)
-        target = (distances / stride).clamp(0, bins - 1.01)
-        shares = (1 - (target[..., None] - torch.arange(bins, device=sides.device)).abs()).clamp(min=0)
+        # The target is shared between the two bins around it, in proportion to how near each is.
+        offsets = (distances / stride).clamp(0, self.last_bin - 0.01)[..., None] - self.bins
+        shares = (1 - offsets.abs() / torch.where(offsets > 0, self.gaps[1:], self.gaps[:-1])).clamp(min=0)
         return -(sides.log_softmax(2) * shares).sum(2).mean(1)
