@@ -1,5 +1,4 @@
 import math
-from typing import get_args
 
 import pytest
 import torch
@@ -7,13 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ultralytics.utils.metrics import bbox_iou
 
-from detlab.study.model import BoxLoss, ModelSettings
-from detlab.train.losses.box_losses import BOX_LOSSES
+from detlab.study.built_in_parts import BOX_LOSSES
+from detlab.study.model import ModelSettings
+from detlab.train.parts import box_loss
 
 
 def loss(name, predicted, truth, **settings):
     boxes = (box if torch.is_tensor(box) else torch.tensor([box], dtype=torch.float) for box in (predicted, truth))
-    return BOX_LOSSES[name](*boxes, ModelSettings(model="yolo11n", loss=name, **settings))
+    return box_loss(ModelSettings(model="yolo11n", loss=name, **settings))(*boxes)
 
 
 # The truth is 8×4 about (4, 2) and the prediction 4×6 about (5, 4), so hh = 2/3 and ww = 4/3.
@@ -25,10 +25,6 @@ PENALTY = 5 / 113 + V * V / (1 - IOU + V)
 SHAPED_OFFSET = 2 / 3 * 1 + 4 / 3 * 4
 OMEGA = (1 - math.exp(-2 / 3 * 4 / 8)) ** 4 + (1 - math.exp(-4 / 3 * 2 / 6)) ** 4
 SHAPE_IOU = 1 - IOU + SHAPED_OFFSET / 113 + OMEGA / 2
-
-
-def test_every_loss_of_the_schema_exists():
-    assert set(BOX_LOSSES) == set(get_args(BoxLoss))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 from copy import deepcopy
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -8,8 +9,34 @@ from ultralytics.nn.distill_model import DistillationModel
 
 from detlab.errors import InputError
 from detlab.models import stored
+from detlab.models.checkpoint import read_checkpoint
 from detlab.study.distill import DistillSettings
-from detlab.train.distill.distiller import Distiller, MaskedGeneration
+from detlab.study.schema import Student
+from detlab.train.distill.distiller import Distiller
+from detlab.train.distill.mgd import MaskedGeneration
+from detlab.train.losses.detection_loss import run_branch
+from detlab.train.parts import distill_method
+
+CLASSES = ["car", "van", "bus"]
+
+
+def distiller_of(student, teacher, **settings):
+    run = Student(model="any", teacher="t", distill=settings)
+    return Distiller(distill_method(run), student, teacher, CLASSES, run.distill)
+
+
+def seen_by_a_method(student, teacher, images, read, **settings):
+    """What `read` finds in the student's outputs and in the teacher's."""
+    seen = []
+
+    def method(*both):
+        seen.extend(map(read, both))
+        return torch.zeros(())
+
+    distiller = Distiller(partial(method), student, teacher, CLASSES, DistillSettings(method="mine", **settings))
+    maps = student.maps(images)
+    distiller(images, maps, [run_branch(branch, maps.neck) for branch in getattr(student, "branches", [])])
+    return seen
 
 
 @torch.no_grad()
@@ -62,7 +89,7 @@ def test_the_loss_means_the_same_at_any_batch_image_size_and_teacher_width(batch
 @torch.no_grad()
 def test_the_term_is_alpha_times_the_sum_over_the_four_backbone_maps(make, settle):
     student, teacher, images = make("yolo11n"), make("yolov8n"), torch.rand(2, 3, 64, 64)
-    distiller = Distiller(settle(teacher), student.shapes, DistillSettings(alpha=0.5))
+    distiller = distiller_of(student, settle(teacher), alpha=0.5)
     for parameter in distiller.parameters():
         parameter.zero_()
     x, total = images, 0
@@ -75,7 +102,7 @@ def test_the_term_is_alpha_times_the_sum_over_the_four_backbone_maps(make, settl
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_training_moves_the_backbone_and_the_adapters_and_never_the_teacher(make, settle, card, tmp_path, dtype):
     student, teacher, images = make("yolo11n"), settle(make("yolo11s")).train(), torch.rand(2, 3, 64, 64)
-    distiller = Distiller(teacher, student.shapes, DistillSettings())
+    distiller = distiller_of(student, teacher)
     distiller.teacher.to(dtype)
     before = deepcopy([teacher.state_dict(), distiller.teacher.state_dict()])
     both = torch.nn.ModuleList([student, distiller]).train().requires_grad_(True)
@@ -111,7 +138,7 @@ def test_training_moves_the_backbone_and_the_adapters_and_never_the_teacher(make
 )
 def test_maps_are_paired_by_stride_whatever_their_widths_and_number(make, student, teacher, maps, widths):
     student, images = make(student), torch.rand(2, 3, 64, 96)
-    distiller = Distiller(make(teacher), student.shapes, DistillSettings(maps=maps))
+    distiller = distiller_of(student, make(teacher), maps=maps)
     assert [(each.align.in_channels, each.align.out_channels) for each in distiller.adapters] == widths
     distiller(images, student.maps(images)).backward()
     assert all(parameter.grad.isfinite().all() for parameter in distiller.parameters())
@@ -119,7 +146,7 @@ def test_maps_are_paired_by_stride_whatever_their_widths_and_number(make, studen
 
 def test_backbone_distillation_runs_no_more_of_the_teacher(make):
     student, images = make("yolo11n"), torch.rand(2, 3, 64, 64)
-    distiller, ran = Distiller(make("yolo11n"), student.shapes, DistillSettings()), []
+    distiller, ran = distiller_of(student, make("yolo11n")), []
     for layer in distiller.teacher.network.model:
         layer.register_forward_hook(lambda layer, *_: ran.append(layer.i))
     distiller(images, student.maps(images))
@@ -128,14 +155,14 @@ def test_backbone_distillation_runs_no_more_of_the_teacher(make):
 
 def test_a_teacher_with_no_stride_in_common_is_refused(make):
     with pytest.raises(InputError, match=r"strides \[8, 16, 32\].*\[4\]"):
-        Distiller(make("yolo11n"), make("yolo-dos", levels=[4]).shapes, DistillSettings(maps="neck"))
+        distiller_of(make("yolo-dos", levels=[4]), make("yolo11n"), maps="neck")
 
 
 @pytest.mark.parametrize("name", ["yolo11s", "yolo26n"])
 def test_feature_distillation_is_ultralytics_own(make, settle, name):
     student, teacher, images = make("yolo11n"), make(name), torch.rand(2, 3, 64, 96)
     settle(teacher.network)
-    ours = Distiller(teacher, student.shapes, DistillSettings(method="feature"))
+    ours = distiller_of(student, teacher, method="feature")
     student.network.args = SimpleNamespace(**vars(get_cfg()) | {"imgsz": 64})
     theirs = DistillationModel(teacher.network, student.network).train()
     for adapter, projector in zip(ours.adapters, theirs.projector, strict=True):
@@ -153,7 +180,41 @@ def test_feature_distillation_is_ultralytics_own(make, settle, name):
 )
 def test_a_distilled_step_compiles_to_one_graph(make, model, method):
     student = make(**model)
-    distiller = Distiller(make("yolo11n"), student.shapes, DistillSettings(method=method))
+    distiller = distiller_of(student, make("yolo11n"), method=method)
     step = torch.compile(lambda images: distiller(images, student.maps(images)), fullgraph=True, backend="eager")
     with torch.autocast("cpu", torch.bfloat16):
         assert step(torch.rand(2, 3, 64, 64)).isfinite()
+
+
+@pytest.mark.parametrize("maps", ["backbone", "neck"])
+@torch.no_grad()
+def test_a_method_sees_the_boxes_and_scores_that_each_model_predicts(make, settle, maps):
+    student, teacher = settle(make("detlab-n", levels=[4, 16, 32])), settle(make("yolo11n"))
+    images = torch.rand(2, 3, 64, 96)
+
+    def read(outputs):
+        levels = zip(outputs.boxes(), outputs.class_logits(), strict=True)
+        return torch.cat([torch.cat([boxes, logits.sigmoid()], 1).flatten(2) for boxes, logits in levels], 2)
+
+    for model, seen in zip((student, teacher), seen_by_a_method(student, teacher, images, read, maps=maps), strict=True):
+        # Both detect at strides 16 and 32, whose 24 + 6 anchors come last.
+        centres, sizes, scores = model(images)[..., -30:].split([2, 2, 3], 1)
+        expected = torch.cat([centres - sizes / 2, centres + sizes / 2, scores], 1)
+        torch.testing.assert_close(seen, expected, rtol=1e-3, atol=1e-3)
+
+
+@torch.no_grad()
+def test_a_coco_teachers_class_outputs_follow_their_names(make, write_checkpoint, tmp_path):
+    names = [f"other {index}" for index in range(80)]
+    names[5], names[70] = "Bus", "car"
+    write_checkpoint(tmp_path / "coco.pt", names=names)
+    student, teacher, images = make("yolo11n").eval(), read_checkpoint(tmp_path / "coco.pt")[0], torch.rand(1, 3, 64, 64)
+    seen = seen_by_a_method(student, teacher, images, lambda outputs: outputs.class_logits()[0].flatten(2))
+    for model, rows, logits in zip((student, teacher), ([0, 2], [70, 5]), seen, strict=True):
+        torch.testing.assert_close(logits, model(images)[:, 4:][:, rows, :64].logit(), rtol=1e-3, atol=1e-3)
+
+    teacher.class_names = [f"other {index}" for index in range(80)]
+    for method in ("mgd", "feature"):
+        assert distiller_of(student, teacher, method=method)(images, student.maps(images)) > 0
+    with pytest.raises(InputError, match="the teacher has none of the dataset's class names"):
+        seen_by_a_method(student, teacher, images, lambda outputs: outputs.class_logits())

@@ -15,10 +15,11 @@ from detlab.models.detector import DenseDetector, Detector
 from detlab.models.folding import fold
 from detlab.study.model import ModelSettings
 from detlab.study.train import TrainSettings
-from detlab.train.augment.mosaic import Labels
+from detlab.train.augment.sample import Labels
 from detlab.train.loader import collate
 from detlab.train.losses.assigner import Grid
 from detlab.train.losses.detection_loss import DetectionLoss, run_branch
+from detlab.train.parts import box_loss
 
 HEIGHT, WIDTH = 64, 96
 BOXES = np.array([[4, 4, 14, 16], [30, 10, 60, 44], [2, 2, 94, 62]], np.float32)
@@ -36,6 +37,8 @@ SWITCHES = [
     {"model": "yolo-dos-baseline", "laed": True, "laed_groups": 8},
     {"model": "yolo-dos", "msnfca_branches": 5, "dcam": "fam", "fusion": "sum", "levels": [16, 32]},
     {"model": "yolo-dos", "msnfca_placement": "bottlenecks", "dcam": "cascade", "dsg": True, "msg": True},
+    {"model": "detlab-n", "levels": [4, 16], "laed": True},
+    {"model": "yolo-ds-n", "backbone": "timm/mobilenetv3_small_050", "pretrained": False},
 ]
 CASES = [{"model": name} for name in FAMILIES] + SWITCHES
 
@@ -47,7 +50,7 @@ def loss_of(detector, settings, images, boxes):
         return sum(detector.losses(images, *truth)[0].values())
     grid = Grid(tuple(shape.stride for shape in detector.shapes.neck), WIDTH, HEIGHT)
     batch = collate(images, images, [Labels(boxes, classes, np.zeros(len(boxes), bool))] * len(images), grid)
-    loss, neck = DetectionLoss(grid, settings, TrainSettings()), detector.maps(images).neck
+    loss, neck = DetectionLoss(grid, detector.box_bins, box_loss(settings), TrainSettings()), detector.maps(images).neck
     return sum(sum(loss(run_branch(branch, neck), batch).values()) for branch in detector.branches)
 
 
@@ -85,7 +88,7 @@ def trained(request, settle):
 
 
 def test_the_cases_cover_every_family_and_setting():
-    assert len(FAMILIES) == 15
+    assert len(FAMILIES) == 17
     used = {key for case in CASES for key in case}
     assert set(ModelSettings.model_fields) - used == {"plugin", "options", "nwd_constant", "inner_ratio"}
 
@@ -132,7 +135,9 @@ def test_the_folded_form_equals_the_trained_one(trained):
     # In double precision, since a barely trained network magnifies rounding errors.
     detector, images = deepcopy(trained.detector).double(), trained.images.double()
     folded = fold(detector)
-    assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in folded.modules())
+    left = [name for name, module in folded.named_modules() if isinstance(module, torch.nn.BatchNorm2d)]
+    # timm's own are merged on export, which test_timm checks.
+    assert [name for name in left if not (trained.settings.timm_name and name.startswith("backbone."))] == []
     neck = detector.maps(images).neck
     assert (neck[0] - detector.maps(images.flip(3)).neck[0]).abs().max() > 0.01
     torch.testing.assert_close(folded.maps(images).neck, neck, rtol=1e-5, atol=1e-5)

@@ -105,7 +105,6 @@ def test_a_yamls_activation_stays_in_its_own_model_even_if_it_fails(make, own_wo
         ("blocks.py", "@detlab", "# @detlab", "registers nothing"),
         ("blocks.py", "one-level", "yolo11n", "built-in model"),
         ("blocks.py", "nn.Conv2d(c1, c2,", "nn.Conv2d(c1, 2 * c2,", r"layer 1 \(Down\)"),
-        ("blocks.py", "reduction", "ratio", "options.reduction"),
     ],
 )
 def test_a_fault_in_a_users_file_is_named(make, own_work, file, old, new, message):

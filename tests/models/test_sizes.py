@@ -11,7 +11,7 @@ from ultralytics.nn.tasks import DetectionModel
 from ultralytics.utils.torch_utils import get_flops
 
 from detlab.cli.main import main
-from detlab.models.built_in import BUILT_IN, sure_strides
+from detlab.models.built_in import BUILT_IN, known_outline
 from detlab.models.size import measure
 from detlab.study.model import TORCHVISION, ModelSettings
 
@@ -85,9 +85,9 @@ def test_operations_are_counted_as_ultralytics_counts_them(make):
 
 
 @pytest.mark.parametrize("name", [name for name in BUILT_IN if name not in TORCHVISION])
-def test_the_catalogue_says_what_building_would(make, name):
+def test_the_table_says_what_building_would(make, name):
     detector, entry = make(name, dsg=False, msg=False), BUILT_IN[name]
-    assert sure_strides(ModelSettings(model=name)) == detector.shapes.strides()
+    assert known_outline(ModelSettings(model=name)) == (detector.shapes.strides(), True, detector.largest_box)
     assert entry.has_csp == any(isinstance(module, C2f) for module in detector.modules())
     assert math.gcd(*(shape.channels for shape in detector.shapes.neck)) % entry.width_step == 0
 
@@ -128,6 +128,7 @@ def test_the_command_describes_a_checkpoint(capfd, tmp_path, write_checkpoint):
         (["yolo-dos", "--set", "lead=true"], "Did you mean 'laed'"),
         (["yolo11n", "--classes", "0"], "--classes"),
         (["yolo11n", "--image-size", "100"], "--image-size"),
+        (["yolo11n", "--set", "options.width=2"], "options.width"),
         (["missing.yaml"], "missing.yaml"),
         (["missing.pt"], "missing.pt"),
     ],

@@ -100,7 +100,7 @@ def test_grid_adds_runs_and_a_table_keeps_comments_and_reuses_what_is_there(tmp_
     ("axes", "base", "message"),
     [
         (["los=ciou"], "base", "Did you mean 'loss'"),
-        (["loss=nwd"], "base", "not 'nwd'"),
+        (["loss=nwd"], "base", "'nwd' is not built in"),
         (["loss"], "base", "KEY=A,B"),
         (["loss=ciou"], "base", "the same as 'base'"),
         (["loss=ciou", "loss=shape-nwd"], "base", "given twice"),

@@ -17,7 +17,7 @@ from detlab.study.model import TORCHVISION
 from detlab.study.schema import Run, Student, Study, Teacher
 from detlab.study.train import TrainSettings
 from detlab.train.distill.pairing import pair_maps
-from detlab.train.parts import uses_only_built_in_parts
+from detlab.train.parts import needs_no_trial
 
 LOSS_WEIGHTS = ("box", "cls", "dfl")
 MOST_UNREACHABLE = 0.01
@@ -42,7 +42,7 @@ def check_run(name: str, run: Run, teacher: Run | None, root: Path, study: Study
                 "it, name its architecture in `model` and this file in `weights`."
             )
         own, teachers = known_outline(run), known_outline(teacher) if teacher else None
-        if own is None or (teacher and teachers is None) or run.weights or not uses_only_built_in_parts(run):
+        if own is None or (teacher and teachers is None) or run.weights or not needs_no_trial(run):
             from detlab.train.trial import try_run
 
             own = try_run(run, teacher, root)

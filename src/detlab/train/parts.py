@@ -11,6 +11,7 @@ from detlab.models.plugin import Kind, load_plugin
 from detlab.study.built_in_parts import BOX_LOSSES, DISTILL_METHODS
 from detlab.study.model import DETLAB_NETS, TORCHVISION, ModelSettings
 from detlab.study.schema import Run, Student
+from detlab.train.augment.built_in import AUGMENTATIONS
 
 _DISTILLERS = {name: method.address for name, method in DISTILL_METHODS.items()}
 
@@ -24,7 +25,6 @@ def modules_of(run: Run) -> list[str]:
     """
     if run.is_checkpoint:
         return []
-    train = run.train.model_dump()
     addresses = [
         BUILDERS.get(run.model),
         run.timm_name and TIMM_BACKBONE,
@@ -32,17 +32,17 @@ def modules_of(run: Run) -> list[str]:
         *modifiers(run),
         run.model not in TORCHVISION and BOX_LOSSES.get(run.box_loss),
         isinstance(run, Student) and _DISTILLERS.get(run.distill.method),
-        train["optimizer"] == "muon" and "detlab.train.muon",
-        (train.get("rotate") or train.get("rotate90")) and "detlab.train.augment.rotation",
-        train.get("copy_paste") and "detlab.train.augment.copy_paste",
-        any(step is not False for step in train.get("augmentations", {}).values()) and "detlab.train.augment.custom",
+        run.train.optimizer == "muon" and "detlab.train.muon",
+        *map(AUGMENTATIONS.get, run.train.augmentations),
     ]
     return sorted({address.partition(":")[0] for address in addresses if address})
 
 
-def uses_only_built_in_parts(run: Run) -> bool:
+def needs_no_trial(run: Run) -> bool:
     """Whether the run has no part that must be tried, and no option or download that must be checked."""
     if isinstance(run, Student) and run.distill.method not in DISTILL_METHODS:
+        return False
+    if any(options or name not in AUGMENTATIONS for name, options in run.train.augmentations.items()):
         return False
     return not (run.plugin or run.options or (run.timm_name and run.pretrained))
 

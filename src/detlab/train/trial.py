@@ -15,7 +15,8 @@ from detlab.models.folding import fold
 from detlab.models.plugin import blaming
 from detlab.models.starting_weights import load_starting_weights
 from detlab.study.schema import Run, Student
-from detlab.train.augment.mosaic import Labels
+from detlab.train.augment.sample import Labels
+from detlab.train.augment.steps import try_steps
 from detlab.train.hardware import Hardware
 from detlab.train.loader import collate
 from detlab.train.objective import make_objective
@@ -42,9 +43,10 @@ def try_run(run: Run, teacher_run: Run | None, root: Path) -> Outline:
         detector = build(run, len(classes), root)
         if not run.is_checkpoint:
             check_options(run, detector.used_options, root)
+            try_steps(run, root)
             load_starting_weights(detector, run, classes, root)
             _try_maps(detector, run)
-            _try_steps(run, detector, teacher, classes, root)
+            _try_training(run, detector, teacher, classes, root)
         _try_prediction(detector, run)
     return _outline(detector)
 
@@ -75,7 +77,7 @@ def _try_maps(detector: Detector, run: Run) -> None:
         )
 
 
-def _try_steps(run: Run, detector: Detector, teacher: Detector | None, classes: list[str], root: Path) -> None:
+def _try_training(run: Run, detector: Detector, teacher: Detector | None, classes: list[str], root: Path) -> None:
     """One batch with objects, and one with none."""
     small = run.model_copy(update={"train": run.train.model_copy(update={"image_size": _SIDE, "crop": None})})
     hardware = Hardware(torch.device("cpu"), "fp32", compiled=False, workers=0)
