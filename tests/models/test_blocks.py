@@ -274,3 +274,17 @@ def test_the_backbone_computes_and_learns_as_timms_does():
         out.pow(3).sum().backward()
         results.append([out, *(parameter.grad for parameter in network.blocks[:4].parameters())])
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("sides", [(160, 160), (320, 320), (256, 1024)])
+@torch.no_grad()
+def test_the_deployed_gates_pool_within_tensorrts_window_limit(monkeypatch, sides):
+    """A 1280-pixel image has 320 × 320 cells at stride 4."""
+    block, x = GatedCsp(C2f(2, 4), ModelSettings(model="yolo-ds-n")).eval(), torch.rand(1, 2, *sides)
+    block.dsg.weight.normal_()
+    x[0, 0, -1, 3], x[0, 1, 5, -1] = 2, 3
+    expected, windows, pool = block.gate(x), [], torch.nn.functional.max_pool2d
+    monkeypatch.setattr(torch.nn.functional, "max_pool2d", lambda x, window: windows.append(window) or pool(x, window))
+    block.fold()
+    torch.testing.assert_close(block.gate(x), expected)
+    assert max(height * width for height, width in windows) < 100_000

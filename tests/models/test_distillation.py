@@ -196,7 +196,9 @@ def test_a_method_sees_the_boxes_and_scores_that_each_model_predicts(make, settl
         levels = zip(outputs.boxes(), outputs.class_logits(), strict=True)
         return torch.cat([torch.cat([boxes, logits.sigmoid()], 1).flatten(2) for boxes, logits in levels], 2)
 
-    for model, seen in zip((student, teacher), seen_by_a_method(student, teacher, images, read, maps=maps), strict=True):
+    for model, seen in zip(
+        (student, teacher), seen_by_a_method(student, teacher, images, read, maps=maps), strict=True
+    ):
         # Both detect at strides 16 and 32, whose 24 + 6 anchors come last.
         centres, sizes, scores = model(images)[..., -30:].split([2, 2, 3], 1)
         expected = torch.cat([centres - sizes / 2, centres + sizes / 2, scores], 1)
@@ -208,7 +210,11 @@ def test_a_coco_teachers_class_outputs_follow_their_names(make, write_checkpoint
     names = [f"other {index}" for index in range(80)]
     names[5], names[70] = "Bus", "car"
     write_checkpoint(tmp_path / "coco.pt", names=names)
-    student, teacher, images = make("yolo11n").eval(), read_checkpoint(tmp_path / "coco.pt")[0], torch.rand(1, 3, 64, 64)
+    student, teacher, images = (
+        make("yolo11n").eval(),
+        read_checkpoint(tmp_path / "coco.pt")[0],
+        torch.rand(1, 3, 64, 64),
+    )
     seen = seen_by_a_method(student, teacher, images, lambda outputs: outputs.class_logits()[0].flatten(2))
     for model, rows, logits in zip((student, teacher), ([0, 2], [70, 5]), seen, strict=True):
         torch.testing.assert_close(logits, model(images)[:, 4:][:, rows, :64].logit(), rtol=1e-3, atol=1e-3)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
+from detlab.train.augment.sample import Labels
 
 from detlab.models import stored
 from detlab.models.build import build
@@ -15,7 +16,6 @@ from detlab.models.detector import DenseDetector, Detector
 from detlab.models.folding import fold
 from detlab.study.model import ModelSettings
 from detlab.study.train import TrainSettings
-from detlab.train.augment.sample import Labels
 from detlab.train.loader import collate
 from detlab.train.losses.assigner import Grid
 from detlab.train.losses.detection_loss import DetectionLoss, run_branch

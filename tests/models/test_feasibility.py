@@ -1,11 +1,15 @@
 import sys
+from contextlib import nullcontext
 
+import numpy as np
 import pytest
+import torch
 
+from detlab.data.record import Dataset, Split
 from detlab.errors import InputError
 from detlab.study.reading import validate
-from detlab.study.schema import Run, Student, Teacher
-from detlab.train.feasibility import check_run
+from detlab.study.schema import Run, Student, Study, Teacher
+from detlab.train.feasibility import check_data, check_run
 
 
 @pytest.mark.parametrize(
@@ -91,3 +95,74 @@ for model in ("yolo-ds-x", "yolo-dos", "yolo11n"):
 print("torch" in sys.modules)
 """
     assert run(sys.executable, "-c", script).stdout == "False\n"
+
+
+def check_study(root, train, **runs):
+    study = Study(train=train, runs=runs, seeds=[0], teachers={}, students={}, targets={})
+    for name, run in study.runs.items():
+        check_run(name, run, None, root, study)
+
+
+@pytest.mark.parametrize(
+    ("model", "train", "message"),
+    [
+        ("retinanet", {"box": 5}, "train.box has no effect, since retinanet has its own losses"),
+        ("faster-rcnn", {"cls": 2}, "train.cls has no effect"),
+        ("faster-rcnn", {"dfl": 0}, "train.dfl has no effect"),
+        ("yolo11n", {"optimizer": "muon", "warmup_bias_lr": 0.01}, "train.warmup_bias_lr has no effect"),
+        ("yolo11n", {"optimizer": "adamw", "warmup_momentum": 0.5}, "train.warmup_momentum has no effect"),
+    ],
+)
+def test_a_recipe_setting_that_a_run_ignores_may_be_inherited_but_not_set(tmp_path, model, train, message):
+    check_study(tmp_path, train, other={"model": "yolo11n"}, mine={"model": model})
+    with pytest.raises(InputError, match=f"^runs.mine: {message}"):
+        check_study(tmp_path, {"cls": 1}, other={"model": "yolo11n"}, mine={"model": model, "train": train})
+
+
+def test_a_loss_weight_that_no_run_reads_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"the study's train\.cls has no effect on any run"):
+        check_study(tmp_path, {"cls": 1}, one={"model": "retinanet"}, two={"model": "faster-rcnn"})
+
+
+def test_a_checkpoint_takes_no_recipe_but_its_size(tmp_path, write_checkpoint):
+    write_checkpoint(tmp_path / "best.pt")
+    check_run("big", Teacher(model="best.pt", train={"image_size": 320}), None, tmp_path)
+    with pytest.raises(InputError, match=r"teachers\.big: train\.epochs has no effect, since a checkpoint is not"):
+        check_run("big", Teacher(model="best.pt", train={"epochs": 5}), None, tmp_path)
+
+
+def with_large_objects(count):
+    """One 2000×1000 image with 200 objects, of which `count` are 1500 pixels wide, and 50 ignored regions as wide."""
+    boxes = np.tile([0.0, 0, 1500, 20], (250, 1))
+    boxes[count:200, 2] = 20
+    columns = np.array([[2000, 1000]]), np.array([0, 250]), boxes, np.zeros(250, int), np.arange(250) >= 200
+    return Dataset("yolo", ["a"], [0], {"train": Split(["a.jpg"], [""], ["a"], *columns, boxes[:, 2] * 20)})
+
+
+@pytest.mark.parametrize(
+    ("run", "size", "count", "refusal"),
+    [
+        ({"model": "drone-n"}, 640, 2, None),
+        ({"model": "drone-n"}, 640, 3, r"448 pixels.* 3 of the 200 training objects \(1.5%\).*image_size to 576"),
+        ({"model": "drone-n"}, 576, 3, None),
+        ({"model": "yolo11n"}, 1280, 200, None),
+        ({"model": "yolo11n"}, 1312, 200, "960 pixels"),
+        ({"model": "yolo-dos", "levels": [4, 8]}, 640, 3, "240 pixels"),
+        ({"model": "net.yaml", "plugin": "blocks.py"}, 640, 3, "240 pixels"),
+        ({"model": "detlab-n", "levels": [4]}, 4096, 200, None),
+        ({"model": "yolo26n"}, 4096, 200, None),
+        ({"model": "retinanet"}, 4096, 200, None),
+    ],
+)
+def test_a_head_must_reach_all_but_a_hundredth_of_the_objects(own_work, run, size, count, refusal):
+    with pytest.raises(InputError, match=f"^runs.mine: .*{refusal}") if refusal else nullcontext():
+        check_data("mine", Run(**run, train={"image_size": size}), with_large_objects(count), own_work)
+
+
+@pytest.mark.parametrize(("model", "longest"), [("drone-n", 448), ("yolo11n", 960), ("detlab-n", 32768)])
+@torch.no_grad()
+def test_the_stated_limit_is_the_longest_box_that_the_head_can_give(make, model, longest):
+    detector = make(model).eval()
+    for level in detector.head.cv2:
+        level[-1].bias.view(4, -1)[:, -1] = 100
+    assert detector(torch.rand(1, 3, 64, 64))[:, 2:4].max() == detector.largest_box == longest

@@ -7,6 +7,7 @@ import torch
 
 from detlab.errors import InputError
 from detlab.models import published, stored
+from detlab.models.detector import Part
 from detlab.models.transfer import transfer
 
 CLASSES = ["car", "van", "bus"]
@@ -37,9 +38,26 @@ def test_class_outputs_follow_their_names_not_their_places(make, lab):
     root, saved = lab
     detector = make("yolov8n")
     fresh = detector.head.cv3[1][2].weight.clone()
-    assert "2 of 3 classes" in transfer(detector, "yolov8n.pt", ["Bus", "boat", "car"], root)
+    said = transfer(detector, "yolov8n.pt", ["Bus", "boat", "car"], root)
+    assert said.endswith("2 of 3 classes. The outputs for 'boat' start from scratch.")
     given = saved.model[-1].cv3[1][2].weight
     assert torch.equal(detector.head.cv3[1][2].weight, torch.stack([given[2], fresh[1], given[0]]))
+
+
+def test_class_names_match_across_spellings(make, card, own_work):
+    source, detector = (make("net.yaml", root=own_work, plugin="blocks.py") for _ in range(2))
+    stored.save(own_work / "first", source, card("net.yaml", ["traffic light", "a", "b"], plugin="blocks.py"), own_work)
+    assert "3 of 3 classes" in transfer(detector, "first", ["a", "b", "Traffic_Light"], own_work)
+    assert torch.equal(detector.head.cv3[0][2].weight, source.head.cv3[0][2].weight[[1, 2, 0]])
+
+
+def test_class_outputs_that_a_model_does_not_name_are_never_copied_by_position(make, card, own_work):
+    detector = make("one-level", root=own_work, plugin="blocks.py")
+    detector.parts = lambda: [Part("", "backbone")]
+    stored.save(own_work / "first", detector, card("one-level", plugin="blocks.py"), own_work)
+    assert "backbone 100%" in transfer(detector, "first", CLASSES, own_work)
+    with pytest.raises(InputError, match="in another order"):
+        transfer(detector, "first", CLASSES[::-1], own_work)
 
 
 def test_a_gated_model_starts_from_the_ungated_one(make, lab):

@@ -1,12 +1,17 @@
 import io
+from functools import cache
 
 import pytest
+import torch
 
 from detlab.errors import InputError
+from detlab.models.build import build
 from detlab.study.grid import add_grid, keep_tables
+from detlab.study.model import ModelSettings
 from detlab.study.presets import presets
 from detlab.study.reading import read_document, read_study, validate, yaml
 from detlab.study.schema import Study
+from detlab.train.distill.pairing import pair_maps
 from detlab.train.feasibility import check_run
 
 PAPERS = ("yolo-dos", "yolo-ds")
@@ -35,13 +40,26 @@ def test_every_published_row_is_run_once_and_compared_as_the_paper_does(name):
     assert set(study.teachers) == {student.teacher for student in study.students.values()}
 
 
+@cache
+@torch.no_grad()
+def built(architecture):
+    """The shape of a prediction, and the strides. Many rows share an architecture."""
+    detector = build(ModelSettings.model_validate_json(architecture), 3).eval()
+    return detector(torch.rand(1, 3, 64, 64)).shape[:2], detector.shapes.strides()
+
+
 @pytest.mark.parametrize("name", [*PAPERS, "custom", "visdrone-small"])
 def test_every_rows_model_builds(name, tmp_path):
-    document = read_document(presets()[name])
-    document["train"]["image_size"] = 64
-    study = study_of(document)
-    for job in {job.name: job for job in study.jobs}.values():
-        check_run(job.name, job.run, study.teachers.get(job.teacher), tmp_path)
+    study, strides = read_study(presets()[name]), {}
+    for row, run in study.all_runs.items():
+        shape, strides[row] = built(run.architecture.model_dump_json(exclude={"loss", "nwd_constant", "inner_ratio"}))
+        assert shape == (1, 4 + 3), row
+        teacher = getattr(run, "teacher", None)
+        if teacher:
+            assert pair_maps(strides[row], strides[teacher], run.distill), row
+        # Without this, the check would download a pretrained backbone.
+        offline = run.model_copy(update={"pretrained": False})
+        check_run(row, offline, study.teachers.get(teacher), tmp_path, study)
 
 
 @pytest.mark.parametrize("name", PAPERS)

@@ -60,8 +60,8 @@ def _added(text: str, section: str, new: dict[str, Any]) -> str:
     return "\n".join([*lines, ""])
 
 
-def _name(base: str, point: Sequence[tuple[str, Any]]) -> str:
-    words = " ".join(f"{key.rpartition('.')[2]} {json.dumps(value)}" for key, value in point)
+def _name(base: str, point: Sequence[tuple[str, Any]], unnamed: set[str]) -> str:
+    words = " ".join(f"{key.rpartition('.')[2]} {json.dumps(value)}" for key, value in point if key not in unnamed)
     return "-".join([base, *re.findall("[a-z0-9_]+", words.lower().replace(".", "_"))])
 
 
@@ -89,6 +89,10 @@ def add_grid(params: Path, axes: list[str], base: str, table: str) -> dict[str, 
     if len(points) > MOST_RUNS:
         raise InputError(f"This grid has more than {MOST_RUNS} runs. Give fewer values.")
 
+    # The other settings already say what is taken from a plugin that all the rows share.
+    unnamed = (
+        {"plugin"} if len(values) > 1 and all(len(axis) == 1 for axis in values if axis[0][0] == "plugin") else set()
+    )
     home = next(section for section in RUN_SECTIONS if base in document[section])
     known = {name: _meaning(run) for name, run in (study.runs | study.students).items()}
     rows: dict[str, bool] = {}
@@ -101,7 +105,7 @@ def add_grid(params: Path, axes: list[str], base: str, table: str) -> dict[str, 
         settings = _plain(settings)
         if settings.get("teacher", "") is None:
             settings = {key: value for key, value in settings.items() if key not in ("teacher", "distill")}
-        section, name = "students" if "teacher" in settings else "runs", _name(base, point)
+        section, name = "students" if "teacher" in settings else "runs", _name(base, point, unnamed)
         trial = {"seeds": [0], "targets": {}, "runs": {}, "students": {}, section: {name: settings}}
         shared = {key: _plain(document[key]) for key in ("train", "teachers") if key in document}
         meaning = _meaning(validate(Study, trial | shared, "The grid").all_runs[name])

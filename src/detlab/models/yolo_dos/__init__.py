@@ -1,1 +1,1 @@
-"""YOLO-DoS and its blocks."""
+"""YOLO-DoS: A Lightweight Small Object Detection Algorithm for UAV Drone Aerial Images."""

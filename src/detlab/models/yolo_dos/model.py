@@ -1,5 +1,6 @@
-"""YOLO-DoS: YOLO11n on a GhostNetV3 backbone, with Ghost-MSNFCA and DFC-PSIENet as switches.
+"""YOLO-DoS: A Lightweight Small Object Detection Algorithm for UAV Drone Aerial Images.
 
+The model is YOLO11n on a GhostNetV3 backbone, with Ghost-MSNFCA and DFC-PSIENet as switches.
 The paper gives no wiring; docs/yolo-dos.md records this one, and where it departs from the text.
 """
 
