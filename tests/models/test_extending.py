@@ -83,8 +83,8 @@ def test_an_examples_grid_trains_runs_that_differ_and_can_be_stored(lab, scenes,
             stored.load(folder)
     else:
         (folder / "training_plugin.py").write_text("raise SystemExit")
-    pixels = torch.rand(1, 3, 64, 64)
-    torch.testing.assert_close(stored.load(folder, trust=is_built_by_plugin)[0](pixels), trained(pixels))
+    loaded, _ = stored.load(folder, trust=is_built_by_plugin)
+    torch.testing.assert_close(loaded.state_dict(), trained.state_dict(), rtol=0, atol=0)
 
 
 LOSS, METHOD = {"loss": "power-iou"}, {"teacher": "big", "distill": {"method": "cwd"}}
