@@ -14,8 +14,7 @@ from detlab.data.sources.demo import generate
 from detlab.files import write_json, write_text
 from detlab.models.model_card import GRADIENTS, HISTORY, WEIGHTS, ModelCard, Origin
 from detlab.score import examples
-from detlab.score.error_analysis import DIAGNOSIS, diagnose
-from detlab.score.protocols import PROTOCOLS, score
+from detlab.score.evaluation import Evaluation
 from detlab.score.result import RunResult
 from detlab.stages import train
 from detlab.stages.evaluate import Scorer
@@ -91,29 +90,31 @@ def _train(lab: Lab, study: Study, job: Job, dataset: Dataset, blur: float) -> N
 def finish(lab: Lab, study: Study, blur_of: Callable[[Job], float | None]) -> None:
     """Train and score each job that has a blur, in a curated lab."""
     dataset, scorer = Dataset.load(lab.record), Scorer(lab, study)
-    val, class_count = dataset.splits["val"], len(dataset.classes)
+    val, protocol = dataset.splits["val"], study.evaluate.protocol_for(dataset.format)
     scorer.score([], lab.scores)
     for job in study.jobs:
         if (blur := blur_of(job)) is None:
             continue
         _train(lab, study, job, dataset, blur)
         seed, folder, shown = zlib.crc32(job.label.encode()), lab.scores / job.label, examples.choose(val)
-        found, random = noisy(val, class_count, blur, seed), np.random.default_rng(seed)
-        scores = {protocol: score(val, found, dataset.classes, protocol, dataset.format) for protocol in PROTOCOLS}
+        found, random = noisy(val, len(dataset.classes), blur, seed), np.random.default_rng(seed)
+        evaluation = Evaluation.match(dataset, val, dataset.classes, found, protocol, found)
+        scores = evaluation.all_scores()
         RunResult(
             key=scorer.key(job),
             name=job.name,
             seed=job.seed,
             teacher=job.teacher,
-            protocol=study.evaluate.protocol or "visdrone",
+            protocol=protocol,
             val=scores,
             test=scores if job.name in study.evaluate.test else None,
             parameters=3_000_000,
             parameters_deployed=2_500_000,
             gflops=8.0,
             gflops_deployed=6.5,
+            input_size=(job.run.train.image_size,) * 2,
         ).write(folder)
-        write_text(folder / DIAGNOSIS, diagnose(val, found, class_count, shown).model_dump_json())
+        examples.store_analysis(folder, evaluation, lab.images(study.data), study.evaluate)
         probes = {f"heat{place}": random.integers(256, size=(8, 8), dtype=np.uint8) for place in range(len(shown))}
         if job.run.is_on("dsg"):
             probes["channels"] = random.random((500, 3))

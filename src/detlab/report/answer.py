@@ -1,13 +1,17 @@
-"""What the page opens with: the best model, its latency, and which changes helped."""
+"""What the page opens with: the file to ship, why it is that one, and which changes helped."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from detlab.report import cells
+from detlab.report import cells, closing
 from detlab.report.cells import PROTOCOL_NAMES, counted
-from detlab.report.comparisons import difference
+from detlab.report.comparisons import differences
 from detlab.report.findings import Findings
-from detlab.report.results import Results, Row, Summary
+from detlab.report.limits import gated_latency
+from detlab.report.results import Results, Row, Ship, Summary
+
+MOST_NAMED = 3
+ABSENT = "not measured"
 
 
 @dataclass(frozen=True)
@@ -20,96 +24,145 @@ class Fact:
 @dataclass(frozen=True)
 class Answer:
     headline: str
-    sentences: list[str]
-    facts: list[Fact]
-    changes: dict[str, list[Row]]
-    """Each comparison once, under what came of it."""
     warnings: list[str]
+    sentences: list[str] = field(default_factory=list)
+    facts: list[Fact] = field(default_factory=list)
+    command: str = ""
+    """Runs the shipped file at its threshold."""
+    changes: dict[str, list[Row]] = field(default_factory=dict)
+    """Each comparison once, under its verdict."""
 
 
 def _changes(results: Results) -> dict[str, list[Row]]:
+    def width(row: Row) -> float:
+        return (row.difference.high or 0) - (row.difference.low or 0) if row.difference else 0
+
     headings = {"better": "Helped", "worse": "Hurt", "cannot tell": "Cannot tell", None: "No verdict"}
-    rows = {(row.name, row.against): row for table in results.tables for row in table.rows if row.against}
+    # A pair that is in two tables has two intervals. The wider is shown.
+    every = sorted((row for table in results.tables for row in table.rows if row.against), key=width)
+    rows = {(row.name, row.against): row for row in every}
     groups: dict[str, list[Row]] = {heading: [] for heading in headings.values()}
     for row in sorted(rows.values(), key=lambda row: -abs(row.difference.mean) if row.difference else 1):
         groups[headings[row.difference.verdict if row.difference else None]].append(row)
     return {heading: group for heading, group in groups.items() if group}
 
 
-def _lead(evidence: Findings, best: str, second: str) -> str:
-    lead = difference(evidence, best, second, evidence.protocol)
-    if lead is None or lead.verdict is None:
-        gaps = bool(evidence.missing_of(best) or evidence.missing_of(second))
-        return f"Whether it really beats {second}, the runner-up, has no verdict: {cells.why_no_verdict(lead, gaps)}."
-    figures = f"{cells.signed(lead.mean)} AP, 95% interval {cells.interval(lead)}"
-    if lead.verdict == "better":
-        return f"It beats {second}, the runner-up, by more than the seeds vary ({figures})."
-    return f"With {counted(lead.pairs, 'seed')} it cannot be told apart from {second}, the runner-up ({figures})."
+def _against_runner_up(findings: Findings, name: str, others: list[str]) -> Iterator[str]:
+    """The leader was picked from all of them, so its interval allows for a comparison with each."""
+    leads = differences(findings, [(other, name) for other in others], findings.protocol)
+    for second in others[:1]:
+        lead = leads.get((second, name))
+        if lead is None or lead.verdict is None or lead.low is None or lead.high is None:
+            yield f"Whether it really beats {second}, the runner-up, has no verdict: {cells.verdict_note(lead)}."
+            continue
+        figures = f"{cells.signed(-lead.mean)} AP, interval {cells.signed(-lead.high)} to {cells.signed(-lead.low)}"
+        if lead.verdict == "worse":
+            yield f"It beats {second}, the runner-up ({figures})."
+        else:
+            yield f"It is not known to beat {second}, the runner-up ({figures})."
 
 
-def _passed_over(evidence: Findings, ranked: list[Summary]) -> Iterator[str]:
+def _passed_over(findings: Findings, results: Results, shown: Summary, ranked: list[Summary]) -> Iterator[str]:
     """What a reader would ask about the runs that are not the answer."""
-    study, (best, *rest) = evidence.study, ranked
-    higher = [run for run in rest if run.AP and best.AP and run.AP.mean > best.AP.mean]
-    if run := next((run for run in higher if run.name in study.teachers), None):
-        yield f"The teacher {run.name} scores higher, at {cells.spread(run.AP).text}, but teachers are not candidates."
-    if run := next((run for run in higher if run.name not in study.teachers), None):
-        lacks = counted(len(run.missing), "seed")
-        yield f"{run.name} scores higher, at {cells.spread(run.AP).text}, but lacks {lacks}."
-    if (run := next((run for run in ranked if run.name in study.exports), None)) and run is not best:
-        yield f"The best exported run is {run.name}, at {cells.spread(run.AP).text}."
+    study = findings.study
+    for run, reason in list(results.ruled_out.items())[:MOST_NAMED]:
+        yield f"{run} is ruled out ({reason})."
+    if len(results.ruled_out) > MOST_NAMED:
+        yield f"So are {len(results.ruled_out) - MOST_NAMED} more."
+    higher = [run for run in ranked if run.AP and shown.AP and run.AP.mean > shown.AP.mean]
+    higher = [run for run in higher if run.name not in results.ruled_out]
+    for run in [run for run in higher if run.name not in study.teachers][:1]:
+        if study.exports and run.name not in study.exports:
+            reason = "is not under `exports`"
+        elif run.missing:
+            reason = f"lacks {counted(len(run.missing), 'seed')}"
+        else:
+            reason = "is not measured against every limit"
+        scores = f"{cells.spread(run.AP).text} against {cells.spread(shown.AP).text}"
+        yield f"{run.name} scores higher over its seeds ({scores}), but {reason}."
+    for run in [run for run in higher if run.name in study.teachers][:1]:
+        caveats = f" ({', '.join(run.caveats)})" if run.caveats else ""
+        yield f"The teacher {run.name} scores {cells.spread(run.AP).text}{caveats}."
 
 
-def _latencies(results: Results) -> list[Fact]:
-    facts = [
+def _file_facts(findings: Findings, ship: Ship, protocol: str) -> list[Fact]:
+    limits, size = findings.study.registry, f"{ship.input[0]} × {ship.input[1]}" if ship.input else ABSENT
+    export = next(each for each in findings.exports if (each.run, each.target) == (ship.run, ship.target))
+    latency = "median of the network"
+    if (limit := limits.max_latency_ms.get(ship.target)) and (gated := gated_latency(export, limits)):
+        latency += f"; {gated:.2f} ms {limits.latency_name}, within the limit of {limit:g}"
+    elif ship.end_to_end_p50_ms:
+        latency += f"; {ship.end_to_end_p50_ms:.2f} ms from image to boxes"
+    threshold = Fact("Confidence threshold", ABSENT, "for this file")
+    if ship.operating_point and ship.confidence is not None:
+        note = f"precision {ship.precision:.1f}%, recall {ship.recall:.1f}%; chosen for {ship.operating_point.goal}"
+        threshold = Fact(threshold.label, cells.confidence(ship.confidence), note)
+    return [
+        Fact("AP of this file", f"{ship.AP:.2f}", protocol + (f"; AP50 {ship.AP50:.2f}" if ship.AP50 else "")),
+        Fact("Latency", ABSENT if ship.p50_ms is None else f"{ship.p50_ms:.2f} ms", f"{latency}; {ship.device}"),
+        Fact("Input", size, f"pixels; {export.runtime} {export.precision}, {ship.size_mb or 0:.1f} MB"),
+        threshold,
+    ]
+
+
+def _run_facts(results: Results, run: Summary, protocol: str) -> list[Fact]:
+    latencies = [
         Fact(
             f"Latency on {export.target}",
-            "not measured" if export.p50_ms is None else f"{export.p50_ms:.2f} ms",
+            ABSENT if export.p50_ms is None else f"{export.p50_ms:.2f} ms",
             f"{export.runtime} {export.precision}, {export.device}" + "; failed its check" * (export.passed is False),
         )
         for export in results.exports
-        if export.run == results.best
+        if export.run == run.name
     ]
-    return facts or [Fact("Latency", "not measured", "This run is not in the study's exports")]
+    size = f"{(run.parameters_deployed or 0) / 1e6:.2f} M"
+    return [
+        Fact(f"AP of {run.name}", cells.spread(run.AP).text, f"{protocol}, {counted(len(run.seeds), 'seed')}"),
+        Fact("AP50", cells.spread(run.AP50).text, protocol),
+        *latencies,
+        Fact("Size as deployed", size, f"parameters, {run.gflops_deployed:.2f} GFLOPs"),
+    ]
 
 
-def _warnings(evidence: Findings, results: Results) -> list[str]:
-    warnings = []
+def _warnings(findings: Findings, results: Results) -> Iterator[str]:
     if results.missing:
         total = counted(len(results.missing) + len(results.runs), "model")
-        warnings.append(f"This study is part done: {len(results.runs)} of {total}. Each table shows what it lacks.")
-    if evidence.data and not evidence.data.is_current:
-        warnings.append("The data or its settings have changed. This page is about the data as it was last curated.")
+        yield f"This study is part done: {len(results.runs)} of {total}. Each table shows what it lacks."
+    if findings.data and not findings.data.is_current:
+        yield "The data or its settings have changed. This page is about the data as it was last curated."
     if failed := [f"{export.run} on {export.target}" for export in results.exports if export.passed is False]:
-        warnings.append(f"Exports that failed their check: {', '.join(failed)}.")
-    if evidence.study.evaluate.test and evidence.data and "test" not in evidence.data.dataset.splits:
-        warnings.append("evaluate.test names runs, but the data has no test split to score them on.")
-    return warnings
+        yield f"Exports that failed their check: {', '.join(failed)}. The table of exports gives the causes."
+    if (point := results.ship and results.ship.operating_point) and point.overall and not point.overall.meets_goal:
+        yield f"No threshold gives {point.goal}. The one shown comes closest."
+    if results.retrain:
+        yield closing.retrain_sentence(results)
+    if findings.study.evaluate.test and findings.data and "test" not in findings.data.dataset.splits:
+        yield "evaluate.test names runs, but the data has no test split to score them on."
 
 
-def answer(evidence: Findings, results: Results, ranked: list[str]) -> Answer:
-    warnings = _warnings(evidence, results)
+def answer(findings: Findings, results: Results, ranked: list[str]) -> Answer:
+    warnings, study, ship = list(_warnings(findings, results)), findings.study, results.ship
     if not ranked:
-        return Answer("No model has a score yet", [], [], {}, warnings)
-    runs, teachers = {run.name: run for run in results.summaries}, evidence.study.teachers
-    best, protocol = runs[ranked[0]], f"{PROTOCOL_NAMES[results.protocol]} protocol"
-    sentences = [_lead(evidence, best.name, second) for second in ranked[1:2] if second not in teachers]
-    sentences += _passed_over(evidence, [runs[name] for name in ranked])
-    sentences.append("The validation split picked this run, so its score there is slightly optimistic.")
-    facts = [
-        Fact("AP", cells.spread(best.AP).text, f"{protocol}, {counted(len(best.seeds), 'seed')}"),
-        Fact("AP50", cells.spread(best.AP50).text, protocol),
-        *_latencies(results),
-        Fact(
-            "Size as deployed",
-            f"{(best.parameters_deployed or 0) / 1e6:.2f} M",
-            f"parameters, {best.gflops_deployed:.2f} GFLOPs",
-        ),
-    ]
-    headline = f"{best.name} is the best model{' so far' * bool(results.missing)}"
+        return Answer("No model has a score yet", warnings)
+    runs, protocol = {run.name: run for run in results.summaries}, f"{PROTOCOL_NAMES[results.protocol]} protocol"
+    shown = runs[results.choice.run if results.choice else ranked[0]]
+    facts = _file_facts(findings, ship, protocol) if ship else _run_facts(results, shown, protocol)
     if not any(run.AP and run.AP.mean for run in results.summaries):
-        headline, sentences = (
-            "No model finds anything",
-            [f"Every AP is zero. {best.name} is shown as the first listed."],
-        )
-    return Answer(headline, sentences, facts, _changes(results), warnings)
+        sentence = f"Every AP is zero. {shown.name} is shown as the first listed."
+        return Answer("No model finds anything", warnings, [sentence], facts, changes=_changes(results))
+
+    sentences = [results.nothing_to_ship] if results.nothing_to_ship else []
+    if results.choice:
+        candidates = [name for name in ranked if name in (study.exports or [*study.runs, *study.students])]
+        below = candidates[candidates.index(shown.name) + 1 :] if shown.name in candidates else []
+        sentences += _against_runner_up(findings, shown.name, [name for name in below if name not in results.ruled_out])
+    sentences += _passed_over(findings, results, shown, [runs[name] for name in ranked])
+    sentences += shown.caveats.values()
+    sentences.append("The validation split picked the run and its threshold, so these figures are slightly optimistic.")
+    if ship:
+        headline = f"Ship {ship.run}" + (", the best so far" if results.missing else "")
+    else:
+        headline = f"Nothing to ship yet: {shown.name} leads" if results.choice else "Nothing to ship"
+    return Answer(
+        headline, warnings, sentences, facts, closing.predict_command(ship) if ship else "", _changes(results)
+    )

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from detlab.report.comparisons import difference, summarise
+from detlab.report.comparisons import differences, summarise
 from detlab.report.findings import Findings
 from detlab.report.results import Audit, AuditRow, AuditTable, Finding
 from detlab.report.statistics import Difference
@@ -26,18 +26,18 @@ def describe(study: Study, run: Run) -> str:
     return ", ".join([run.model, *texts])
 
 
-def _other_data(evidence: Findings, paper: Paper) -> bool:
-    if evidence.data is None or evidence.study.data.source == "demo":
+def _other_data(findings: Findings, paper: Paper) -> bool:
+    if findings.data is None or findings.is_generated:
         return True
-    dataset = evidence.data.dataset
+    dataset = findings.data.dataset
     train, val = len(dataset.splits["train"]), len(dataset.splits["val"])
     same = (dataset.format, len(dataset.classes), val) == (paper.format, paper.classes, paper.val_images)
     return not (same and (1 - CURATED_AWAY) * paper.train_images <= train <= paper.train_images)
 
 
-def _obstacles(evidence: Findings, paper: Paper, name: str) -> Iterator[str]:
-    study = evidence.study
-    if _other_data(evidence, paper):
+def _obstacles(findings: Findings, paper: Paper, name: str) -> Iterator[str]:
+    study = findings.study
+    if _other_data(findings, paper):
         yield f"the data is not all of {paper.dataset}"
     if study.evaluate.slice:
         yield "detection on slices"
@@ -68,29 +68,34 @@ def judge(claim: Literal["better", "worse"] | None, claimed: float | None, ours:
     return "holds" if ours.verdict == claim else "cannot tell"
 
 
-def _latency(evidence: Findings, name: str) -> float | None:
-    for export in evidence.exports:
+def _latency(findings: Findings, name: str) -> float | None:
+    for export in findings.exports:
         built = (export.run, export.runtime, export.precision) == (name, "tensorrt", "fp16")
         if built and export.passed and same_hardware(export.device, "T4"):
             return export.p50_ms
     return None
 
 
-def _row(evidence: Findings, paper: Paper, table: PublishedTable, name: str) -> AuditRow:
-    published, study = table.rows[name], evidence.study
-    against = other if (other := published.against or table.baseline) != name else None
+def _against(table: PublishedTable, name: str) -> str | None:
+    return other if (other := table.rows[name].against or table.baseline) != name else None
+
+
+def _row(findings: Findings, paper: Paper, table: PublishedTable, name: str, ours: Difference | None) -> AuditRow:
+    published, study, against = table.rows[name], findings.study, _against(table, name)
     base = table.rows[against].AP if against else None
     claimed = None if base is None or published.AP is None else round(published.AP - base, 6)
     claim = published.claim or (None if not claimed else "better" if claimed > 0 else "worse")
 
-    done = [run for run in (name, against) if run and evidence.models_of(run)]
-    obstacles = [reason for run in done if name in done for reason in _obstacles(evidence, paper, run)]
-    ours = difference(evidence, name, against, paper.protocol) if against else None
+    done = [run for run in (name, against) if run and findings.models_of(run)]
+    obstacles = [reason for run in done if name in done for reason in _obstacles(findings, paper, run)]
+    if ours and ours.verdict and ours.over == "images":
+        # A paper's claim is about a recipe, and a teacher is one model of it.
+        ours = ours.without_verdict("one seed")
     finding: Finding | None = judge(claim, claimed, ours) if against else None
     if name not in done:
         finding = "not run"
     elif obstacles:
-        finding, ours = "not comparable", ours and ours.model_copy(update={"verdict": None})
+        finding, ours = "not comparable", ours and ours.without_verdict("not comparable")
     return AuditRow(
         name=name,
         paper=published,
@@ -98,22 +103,19 @@ def _row(evidence: Findings, paper: Paper, table: PublishedTable, name: str) -> 
         paper_difference=claimed,
         claim=claim,
         settings=describe(study, study.all_runs[name]) if name in study.all_runs else None,
-        ours=summarise(evidence, name, paper.protocol) if name in done else None,
-        latency_ms=_latency(evidence, name),
+        ours=summarise(findings, name, paper.protocol) if name in done else None,
+        latency_ms=_latency(findings, name),
         difference=ours,
         obstacles=list(dict.fromkeys(obstacles)),
         finding=finding,
     )
 
 
-def audit(evidence: Findings, paper: Paper) -> Audit:
-    tables = [
-        AuditTable(
-            name=name,
-            title=table.title,
-            note=table.note,
-            rows=[_row(evidence, paper, table, row) for row in table.rows],
-        )
-        for name, table in paper.tables.items()
-    ]
+def audit(findings: Findings, paper: Paper) -> Audit:
+    tables = []
+    for name, table in paper.tables.items():
+        pairs = [(row, against) for row in table.rows if (against := _against(table, row))]
+        ours = {row: change for (row, _), change in differences(findings, pairs, paper.protocol).items()}
+        rows = [_row(findings, paper, table, row, ours.get(row)) for row in table.rows]
+        tables.append(AuditTable(name=name, title=table.title, note=table.note, rows=rows))
     return Audit(paper=paper.title, protocol=paper.protocol, notes=paper.notes, tables=tables)

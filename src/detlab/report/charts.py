@@ -20,6 +20,11 @@ from detlab.report.sheets import one_line
 INK, MUTED, RULE = "#1b2330", "#667085", "#e4e7ec"
 BEST, RIVAL = "#2456d6", "#e08a1e"
 COLOURS = (BEST, RIVAL, "#12936a", "#c93f5e", "#7d54c9", "#1a9fbf", "#8a6240", "#d667b8", "#7c8a1e", "#55606f")
+MARKERS = "osD^vP*h"
+LEAST_AP_SPAN = 2.0
+"""An axis of AP spans at least this, so that differences of rounding do not look large."""
+Styles = Mapping[str, dict[str, Any]]
+"""Each run's colour and dashes, which it has in every chart."""
 WIDTH = 5.4
 DASHES = ("-", "--", ":", "-.")
 _STYLE: dict[Any, Any] = {
@@ -83,6 +88,14 @@ def line_style(place: int) -> dict[str, Any]:
     return {"color": COLOURS[place % len(COLOURS)], "linestyle": DASHES[place // len(COLOURS) % len(DASHES)]}
 
 
+def widen(axes: Axes) -> None:
+    """Makes a vertical axis of AP span at least LEAST_AP_SPAN."""
+    low, high = axes.get_ylim()
+    if high - low < LEAST_AP_SPAN:
+        low = max((low + high - LEAST_AP_SPAN) / 2, min(low, 0))
+        axes.set_ylim(low, low + LEAST_AP_SPAN)
+
+
 def legend(axes: Axes, handles: Sequence[Artist | Any], labels: Sequence[str]) -> None:
     """Under the chart. Labels are given outright, since Matplotlib would skip a name that starts with `_`."""
     canvas = axes.get_figure(root=True)
@@ -93,15 +106,21 @@ def legend(axes: Axes, handles: Sequence[Artist | Any], labels: Sequence[str]) -
 
 
 def bars(
-    groups: list[str], series: Mapping[str, Sequence[tuple[float, float | None]]], x: str, width: float = WIDTH
+    groups: list[str],
+    series: Mapping[str, Sequence[tuple[float, float | None]]],
+    x: str,
+    width: float = WIDTH,
+    styles: Styles | None = None,
 ) -> Axes:
-    """Level bars side by side in each group, from each one's length and spread."""
+    """Horizontal bars side by side in each group, from each one's length and spread."""
     axes = new(x, "", max(3.5, 1.2 + 0.24 * len(groups)), width)
     height, handles = 0.76 / len(series), []
-    for place, values in enumerate(series.values()):
+    for place, (name, values) in enumerate(series.items()):
         rows = np.arange(len(groups)) + (place + 0.5) * height - 0.38
         lengths, spreads = np.array(values, float).T
-        handles.append(axes.barh(rows, lengths, height * 0.92, color=COLOURS[place]))
+        handles.append(
+            axes.barh(rows, lengths, height * 0.92, color=styles[name]["color"] if styles else COLOURS[place])
+        )
         axes.hlines(rows, lengths - spreads, lengths + spreads, INK, lw=0.9)
     axes.set_yticks(range(len(groups)), [short(group) for group in groups])
     axes.set(ylim=(len(groups) - 0.5, -0.5), xlim=(0, None))

@@ -20,6 +20,8 @@ class Block:
     sheets: list[Sheet] = field(default_factory=list)
     folded: bool = False
     """Whether only the heading shows, until it is opened."""
+    lead: str = ""
+    """A finding in plain words, which comes before the notes."""
 
 
 @dataclass(frozen=True)

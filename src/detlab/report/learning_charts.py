@@ -9,6 +9,7 @@ from detlab.report import charts
 from detlab.report.cells import PROTOCOL_NAMES
 from detlab.report.charts import Figure
 from detlab.report.findings import Findings, Scored
+from detlab.study.evaluate import default_protocol
 
 SHOWN_RANGE = 1e-7
 Epoch = dict[str, float]
@@ -29,13 +30,16 @@ def curve(models: list[Scored], read: Reading) -> dict[int, list[float]]:
     return dict(sorted(values.items()))
 
 
-def _curves(evidence: Findings, names: list[str], read: Reading, y: str) -> charts.Axes | None:
-    curves = {name: values for name in names if (values := curve(evidence.models_of(name), read))}
+def _curves(models: list[Scored], read: Reading, y: str, styles: charts.Styles) -> charts.Axes | None:
+    runs = {
+        model.result.name: [other for other in models if other.result.name == model.result.name] for model in models
+    }
+    curves = {name: values for name, own in runs.items() if (values := curve(own, read))}
     if not curves:
         return None
     axes, handles = charts.new("Epoch", y, 3.2), []
-    for place, values in enumerate(curves.values()):
-        style, epochs, seeds = charts.line_style(place), list(values), values.values()
+    for name, values in curves.items():
+        style, epochs, seeds = styles[name], list(values), values.values()
         handles += axes.plot(epochs, list(map(np.mean, seeds)), marker="o" * (len(epochs) < 8), markersize=3, **style)
         axes.fill_between(epochs, list(map(min, seeds)), list(map(max, seeds)), color=style["color"], alpha=0.14, lw=0)
     axes.locator_params("x", integer=True, min_n_ticks=1)
@@ -43,33 +47,41 @@ def _curves(evidence: Findings, names: list[str], read: Reading, y: str) -> char
     return axes
 
 
-def training(evidence: Findings, names: list[str], group: str) -> list[Figure]:
+def training(findings: Findings, names: list[str], group: str, styles: charts.Styles) -> list[Figure]:
     band = "Mean over seeds, with their range shaded."
-    figures = []
-    if axes := _curves(evidence, names, detection_loss, "Detection loss"):
+    models, figures = [model for name in names for model in findings.models_of(name)], []
+    if axes := _curves(models, detection_loss, "Detection loss", styles):
         caption = f"{band} Distillation's term is left out. Different box losses are on different scales."
         figures.append(charts.finish(axes, f"loss-{group}", "Training loss", caption))
-    y = f"AP ({PROTOCOL_NAMES[evidence.protocol]} protocol)"
-    if axes := _curves(evidence, names, lambda epoch: epoch.get("val/AP"), y):
-        caption = f"{band} The stored model is always the last epoch's."
-        figures.append(charts.finish(axes, f"validation-{group}", "Validation AP during training", caption))
+    # A curve keeps the protocol that scored it during training, which may not be the study's today.
+    by_protocol: dict[str, list[Scored]] = {}
+    default = default_protocol(findings.data.dataset.format if findings.data else "")
+    for model in (model for model in models if model.history):
+        by_protocol.setdefault(model.origin.curve_protocol or default, []).append(model)
+    for place, (protocol, own) in enumerate(by_protocol.items()):
+        if axes := _curves(own, lambda epoch: epoch.get("val/AP"), f"AP ({PROTOCOL_NAMES[protocol]} protocol)", styles):
+            caption = f"{band} The stored model is always the last epoch's."
+            if protocol != findings.protocol:
+                caption += f" The tables are under another protocol, {PROTOCOL_NAMES[findings.protocol]}'s."
+            name = f"validation-{group}" + f".{protocol}" * bool(place)
+            figures.append(charts.finish(axes, name, "Validation AP during training", caption))
     return figures
 
 
-def gradients(models: list[Scored]) -> list[Figure]:
-    norms = {model.label: np.array(list(model.gradients.values()), float) for model in models}
-    norms = {label: values for label, values in norms.items() if (values > 0).any()}
+def gradients(models: list[Scored], styles: charts.Styles) -> list[Figure]:
+    norms = {model.result.name: np.array(list(model.gradients.values()), float) for model in models}
+    norms = {name: values for name, values in norms.items() if (values > 0).any()}
     if not norms:
         return []
     axes, handles = charts.new("Depth, from the input to the head (%)", "Norm of the gradient"), []
-    for place, values in enumerate(norms.values()):
-        handles += axes.plot(np.linspace(0, 100, len(values)), values, lw=1.2, **charts.line_style(place))
+    for name, values in norms.items():
+        handles += axes.plot(np.linspace(0, 100, len(values)), values, lw=1.2, **styles[name])
     # The usual labels of a logarithmic axis are formulas, which the style turns off.
     axes.set_yscale("log", nonpositive="mask")
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter("")
     every = np.concatenate(list(norms.values()))
-    floor, caption = np.nanmax(every) * SHOWN_RANGE, "At the last step of training."
+    floor, caption = np.nanmax(every) * SHOWN_RANGE, "At the last step of training, for one seed of each run."
     if (every < floor).any():
         axes.set_ylim(floor, 3 * np.nanmax(every))
         caption += " Some layers fall below the chart, as those of a level that had no object in that batch do."

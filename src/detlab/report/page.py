@@ -33,5 +33,6 @@ def render(results: Results, answer: Answer, sections: list[Section]) -> str:
         lstrip_blocks=True,
     )
     templates.filters.update(embedded=_embedded, prose=_prose, signed=cells.signed, interval=cells.interval)
+    templates.filters.update(verdict_note=cells.verdict_note)
     templates.globals.update(tones=cells.TONES, counted=cells.counted, zip=zip)
     return templates.get_template("page.html").render(results=results, answer=answer, sections=sections)

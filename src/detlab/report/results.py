@@ -8,7 +8,9 @@ from pydantic import BaseModel, ValidationError
 from detlab.deploy.benchmark.result import ExportResult
 from detlab.errors import InputError
 from detlab.report.statistics import Difference, Estimate
+from detlab.score.error_analysis import ErrorType, LabelError, SizeBin
 from detlab.score.result import Scores
+from detlab.score.thresholds import OperatingPoint
 from detlab.study.evaluate import Protocol
 from detlab.study.tables import Published
 
@@ -61,9 +63,15 @@ class Summary(BaseModel):
     parameters_deployed: int | None
     gflops: float | None
     gflops_deployed: float | None
+    AP_margin: float | None = None
+    """For a single model: half the width of its AP's 95% interval over images."""
+    caveats: dict[str, str] = {}
+    """What a reader must know beside these scores: each short mark, and its sentence."""
 
 
 class Row(Summary):
+    label: str | None = None
+    """What the table calls the run, if not its name."""
     against: str | None
     """The run that `difference` is taken from; None for a baseline."""
     difference: Difference | None
@@ -74,6 +82,53 @@ class Comparison(BaseModel):
     name: str
     title: str
     rows: list[Row]
+
+
+class TeacherLead(BaseModel):
+    teacher: str
+    student: str
+    difference: Difference
+    """The teacher's AP minus the mean of the student's models, with an interval over images."""
+
+
+class Choice(BaseModel):
+    """The one model that the page, the registry and the terminal all name."""
+
+    run: str
+    seed: int
+
+
+class Ship(Choice):
+    """The chosen model's exported file. Every figure is this file's own, on the validation split."""
+
+    target: str
+    file: str
+    """From the lab's root."""
+    AP: float
+    p50_ms: float | None
+    """The network alone, at batch 1."""
+    confidence: float | None
+    """One threshold for all classes. With `precision` and `recall`, None if the file has no `operating_point`."""
+    precision: float | None
+    recall: float | None
+    AP50: float | None
+    input: tuple[int, int] | None
+    """Width and height."""
+    device: str
+    end_to_end_p50_ms: float | None
+    size_mb: float | None
+    operating_point: OperatingPoint | None = None
+
+
+class Errors(Choice):
+    """Where one model loses its AP: the chosen model, or else the best."""
+
+    AP50: float
+    """With COCO's matching, whatever the study's protocol."""
+    lost: dict[ErrorType, float]
+    """The points of AP50 that fixing each type alone would gain."""
+    sizes: list[SizeBin]
+    label_errors: list[LabelError]
 
 
 class AuditRow(BaseModel):
@@ -122,6 +177,19 @@ class Results(BaseModel):
     exports: list[ExportResult]
     tables: list[Comparison]
     audit: Audit | None
+    data_name: str = ""
+    choice: Choice | None = None
+    """None while no candidate is scored, and where every one is known to break a limit."""
+    ship: Ship | None = None
+    """None unless the choice has a verified file and is known to meet every limit."""
+    nothing_to_ship: str | None = None
+    """Why `ship` is None."""
+    ruled_out: dict[str, str] = {}
+    """The candidates that are known to break a limit, each with the reason."""
+    teachers: list[TeacherLead] = []
+    errors: Errors | None = None
+    retrain: list[str] = []
+    """The DVC stages to run again, so that every comparison is between models of one version of the training code."""
 
     @classmethod
     def read(cls, reports: Path) -> Self:

@@ -5,29 +5,11 @@ import io
 import re
 from dataclasses import dataclass, field
 
+from detlab.report import latex
 from detlab.report.statistics import Difference
 
 Value = str | float | None
 NOTHING = "–"
-
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    # After a row's `\\`, a bracket or a star would be read as its argument.
-    **{character: f"{{{character}}}" for character in "[]*`"},
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "–": "--",
-    "−": "$-$",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "α": r"$\alpha$",
-    "β": r"$\beta$",
-    "Δ": r"$\Delta$",
-}
 
 
 @dataclass(frozen=True)
@@ -40,10 +22,24 @@ class Cell:
     """The columns that it has in CSV, by the words that follow the title; by default its text and note."""
     difference: Difference | None = None
     """Drawn on the page."""
+    printed_note: str | None = None
+    """Takes the note's place in LaTeX, where there is less room."""
 
     @property
     def whole(self) -> str:
         return f"{self.text} ({self.note})" if self.note else self.text
+
+    @property
+    def in_print(self) -> str:
+        return self.whole if self.printed_note is None else Cell(self.text, self.printed_note).whole
+
+    @property
+    def width(self) -> float:
+        """About the least width on the page, in pixels. Figures and badges stay on one line, and the rest wraps."""
+        if self.style == "number" or self.style.startswith("badge"):
+            note = len(self.note) if self.difference else min(len(self.note), 12)
+            return max(8 * len(self.text) + 18 * (self.style != "number"), 6.8 * note) + 88 * bool(self.difference)
+        return 8 * min(max(len(self.text), len(self.note)), 22 if self.style == "prose" else 16)
 
 
 @dataclass(frozen=True)
@@ -53,6 +49,10 @@ class Sheet:
     caption: str
     columns: list[str]
     rows: list[list[Cell]]
+    notes: list[str] = field(default_factory=list)
+    """Sentences about single rows, after the caption."""
+    best: int | None = None
+    """The row with the highest AP."""
 
     @classmethod
     def of(cls, name: str, title: str, caption: str, rows: list[dict[str, Cell]]) -> "Sheet":
@@ -63,6 +63,14 @@ class Sheet:
         return [any(row[column].style == "number" for row in self.rows) for column in range(len(self.columns))]
 
     @property
+    def width(self) -> int:
+        """About the least width on the page, in pixels. Where there is less room, each row is laid out as a card."""
+        headings = [7.4 * max(map(len, title.split()), default=0) for title in self.columns]
+        return round(
+            12 + sum(20 + max(least, *(row[at].width for row in self.rows)) for at, least in enumerate(headings))
+        )
+
+    @property
     def reach(self) -> float:
         """How far from zero the intervals go, so that one scale serves every row."""
         changes = [cell.difference for row in self.rows for cell in row if cell.difference]
@@ -71,7 +79,7 @@ class Sheet:
     @property
     def files(self) -> dict[str, str]:
         """The text in each format, by its suffix."""
-        return {"md": self.markdown(), "csv": self.csv(), "tex": self.latex()}
+        return {"md": self.markdown(), "csv": self.csv(), "tex": latex.floats(self)}
 
     def markdown(self) -> str:
         lines = [
@@ -80,34 +88,14 @@ class Sheet:
             *([markdown_text(cell.whole) for cell in row] for row in self.rows),
         ]
         table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-        return f"### {markdown_text(self.title)}\n\n{table}\n{markdown_text(self.caption)}\n"
+        below = "\n\n".join(map(markdown_text, [self.caption, *self.notes]))
+        return f"### {markdown_text(self.title)}\n\n{table}\n{below}\n"
 
     def csv(self) -> str:
         rows = [[cell.values or {"": cell.whole} for cell in row] for row in self.rows]
         parts = [(at, part) for at in range(len(self.columns)) for part in {key: 0 for row in rows for key in row[at]}]
         header: list[Value] = [f"{self.columns[at]} {part}".strip() for at, part in parts]
         return csv_text([header, *([row[at].get(part) for at, part in parts] for row in rows)])
-
-    def latex(self) -> str:
-        header, *body = (
-            " & ".join(map(_latex_text, line)) + r" \\"
-            for line in (self.columns, *([cell.whole for cell in row] for row in self.rows))
-        )
-        alignment = "".join("r" if numeric else "l" for numeric in self.numeric)
-        lines = [
-            r"% Needs \usepackage{booktabs,adjustbox}",
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{_latex_text(self.title.rstrip('.'))}{'' if self.title[-1:] == '?' else '.'} "
-            rf"{_latex_text(self.caption)}}}",
-            r"\begin{adjustbox}{max width=\linewidth}",
-            rf"\begin{{tabular}}{{{alignment}}}",
-            *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
-            r"\end{tabular}",
-            r"\end{adjustbox}",
-            r"\end{table}",
-        ]
-        return "\n".join(lines) + "\n"
 
 
 def one_line(text: str) -> str:
@@ -116,10 +104,6 @@ def one_line(text: str) -> str:
 
 def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~#$]", r"\\\g<0>", one_line(text))
-
-
-def _latex_text(text: str) -> str:
-    return re.sub("-(?=-)", "-\0", one_line(text)).translate(str.maketrans(_LATEX | {"\0": "{}"}))
 
 
 def csv_text(rows: list[list[Value]]) -> str:

@@ -46,6 +46,11 @@ class Difference(BaseModel):
     obstacle: str | None = None
     """Why there is no verdict."""
 
+    def without_verdict(self, obstacle: str) -> "Difference":
+        return self.model_copy(
+            update={"verdict": None, "more_seeds": None, "needs_images": False, "obstacle": obstacle}
+        )
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -234,22 +239,3 @@ def _more_seeds(
 def _limits(count: int, runs: int, image_freedom: float, level: float) -> tuple[Indices, Floats, Floats]:
     totals = count + np.arange(1, MOST_MORE_SEEDS + 1)
     return totals, _t(runs * (totals - 1.0), level), _t(image_freedom, level)
-
-
-def compare(row: Mapping[int, float], baseline: Mapping[int, float], complete: bool = True) -> Difference | None:
-    """Student's paired t interval over the seeds that both have; None if they share none.
-
-    A seed that fails is seldom a typical one, so the seeds that are left get no verdict unless `complete`.
-    """
-    from scipy.special import stdtrit
-
-    spread = estimate([row[seed] - baseline[seed] for seed in row if seed in baseline])
-    pairs = len(row.keys() & baseline.keys())
-    if spread is None:
-        return None
-    if spread.sd is None:
-        return Difference(mean=spread.mean, pairs=pairs)
-    margin = float(stdtrit(pairs - 1, 0.975)) * spread.sd / pairs**0.5
-    low, high = spread.mean - margin, spread.mean + margin
-    verdict: Verdict = "better" if low > 0 else "worse" if high < 0 else "cannot tell"
-    return Difference(mean=spread.mean, low=low, high=high, pairs=pairs, verdict=verdict if complete else None)

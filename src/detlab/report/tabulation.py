@@ -1,5 +1,7 @@
 """The report's tables of results."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import get_args
 
 from detlab.report import cells
@@ -7,17 +9,36 @@ from detlab.report.audit import describe
 from detlab.report.cells import PROTOCOL_NAMES
 from detlab.report.comparisons import over_seeds
 from detlab.report.findings import Findings, Scored
+from detlab.report.layout import Block
 from detlab.report.results import Audit, AuditRow, AuditTable, Comparison, Results, Row, Summary
 from detlab.report.sheets import NOTHING, Cell, Sheet
 from detlab.report.statistics import estimate
+from detlab.score.thresholds import OperatingPoint, Threshold
 from detlab.study.evaluate import Protocol
 
+_AT_THRESHOLD = ("Precision", "Recall", "F1")
 
-def _caption(protocol: Protocol) -> str:
+
+def folded(*sheets: Sheet, heading: str = "") -> Block:
+    return Block(heading or sheets[0].title, sheets=[sheet for sheet in sheets if sheet.rows], folded=True)
+
+
+def _caption(results: Results) -> str:
     return (
-        f"Validation split, in percent, mean ± standard deviation over seeds. AP and AP50: {PROTOCOL_NAMES[protocol]} "
-        "protocol. Precision and recall: Ultralytics protocol."
+        f"Validation split of {results.data_name}, in percent, mean ± standard deviation over seeds. AP and AP50: "
+        f"{PROTOCOL_NAMES[results.protocol]} protocol. Precision and recall: Ultralytics protocol."
     )
+
+
+def _about(sheet: Sheet, runs: Sequence[Summary | None]) -> Sheet:
+    """With the caveats of the runs in its rows, each once, and its best row marked."""
+    about: dict[str, list[str]] = {}
+    for run in filter(None, runs):
+        for sentence in run.caveats.values():
+            about.setdefault(sentence, []).append(run.name)
+    scores = {place: run.AP.mean for place, run in enumerate(runs) if run and run.AP}
+    best = max(scores, key=scores.__getitem__) if len(set(scores.values())) > 1 else None
+    return replace(sheet, notes=[f"{', '.join(names)}: {sentence}" for sentence, names in about.items()], best=best)
 
 
 def _figures(run: Summary) -> dict[str, Cell]:
@@ -30,69 +51,73 @@ def _figures(run: Summary) -> dict[str, Cell]:
     }
 
 
-def summary(evidence: Findings, results: Results) -> Sheet:
-    study = evidence.study
+def summary(findings: Findings, results: Results) -> Sheet:
+    study, runs = findings.study, sorted(results.summaries, key=lambda run: -run.AP.mean if run.AP else 1)
     rows = [
         {
-            "Run": cells.name(
-                run.name, "a teacher; " * (run.name in study.teachers) + describe(study, study.all_runs[run.name])
+            "Run": replace(
+                cells.name(
+                    run.name, "a teacher; " * (run.name in study.teachers) + describe(study, study.all_runs[run.name])
+                ),
+                printed_note="teacher" * (run.name in study.teachers),
             ),
             "Seeds": cells.seeds(run),
-            f"AP ({PROTOCOL_NAMES[results.protocol]})": cells.spread(run.AP),
+            "AP": cells.accuracy(run, results.protocol),
             **_figures(run),
         }
-        for run in sorted(results.summaries, key=lambda run: -run.AP.mean if run.AP else 1)
+        for run in runs
     ]
-    return Sheet.of("summary", "Every run", _caption(results.protocol), rows)
+    return _about(Sheet.of("summary", "Every run", _caption(results), rows), runs)
 
 
 def verdict(table: Comparison, row: Row) -> Cell:
     if row.against is None:
         return cells.badge("baseline")
-    versus = (
-        f"against {row.against}"
-        if sum(other.against is None for other in table.rows) > 1 or row.against != table.rows[0].name
-        else ""
-    )
-    if row.difference and row.difference.verdict:
-        return cells.badge(row.difference.verdict, versus)
-    gaps = any(other.missing for other in table.rows if other.name in (row.name, row.against))
-    return cells.badge("no verdict", "; ".join(filter(None, [versus, cells.why_no_verdict(row.difference, gaps)])))
+    several = sum(other.against is None for other in table.rows) > 1 or row.against != table.rows[0].name
+    against = next(other.label or other.name for other in table.rows if other.name == row.against)
+    versus, change = [f"against {against}"] * several, row.difference
+    note = "; ".join(filter(None, [*versus, cells.verdict_note(change)]))
+    printed = "; ".join(versus + ["over images"] * bool(change and change.verdict and change.over == "images"))
+    return replace(cells.badge((change and change.verdict) or "no verdict", note), printed_note=printed)
 
 
-def comparison(table: Comparison, protocol: Protocol) -> Sheet:
+def comparison(table: Comparison, results: Results) -> Sheet:
     rows = [
         {
-            "Run": cells.name(row.name),
+            "Run": Cell(row.label, row.name, "name", {"": row.name, "label": row.label}, printed_note="")
+            if row.label
+            else cells.name(row.name),
             "Seeds": cells.seeds(row),
-            f"AP ({PROTOCOL_NAMES[protocol]})": cells.spread(row.AP),
+            "AP": cells.accuracy(row, results.protocol),
             "ΔAP": cells.difference(row.difference),
             "Verdict": verdict(table, row),
             **_figures(row),
         }
         for row in table.rows
     ]
-    caption = f"{_caption(protocol)} ΔAP: paired by seed, with its 95% interval."
-    return Sheet.of(f"table-{table.name}", table.title, caption, rows)
+    caption = (
+        f"{_caption(results)} ΔAP: paired by seed. The intervals cover seeds and images, and hold together at 95%."
+    )
+    return _about(Sheet.of(f"table-{table.name}", table.title, caption, rows), table.rows)
 
 
-def _audit_row(row: AuditRow, table: AuditTable) -> dict[str, Cell]:
+def _audit_row(row: AuditRow, table: AuditTable, protocol: Protocol) -> dict[str, Cell]:
     ours, paper = row.ours, row.paper
     claimed = cells.signed(row.paper_difference, 1) if row.paper_difference is not None else row.claim or NOTHING
     several = len({other.against for other in table.rows} - {None}) > 1
-    gaps = any(
-        other.ours is None or other.ours.missing for other in table.rows if other.name in (row.name, row.against)
-    )
-    note = cells.why_no_verdict(row.difference, gaps) if row.finding == "no verdict" else ""
+    note = cells.verdict_note(row.difference) if row.finding in ("no verdict", "cannot tell") else ""
     if row.against is None and row.finding:
         note = "the baseline"
     if ours and ours.missing:
         note = cells.seeds(ours).note
     columns = {
-        "Row": cells.name(paper.label, f"{row.name} = {row.settings}" if row.settings else "not in this study"),
-        "Finding": cells.badge(row.finding or "baseline", note),
+        "Row": replace(
+            cells.name(paper.label, f"{row.name} = {row.settings}" if row.settings else "not in this study"),
+            printed_note="",
+        ),
+        "Finding": replace(cells.badge(row.finding or "baseline", note), printed_note=""),
         "Paper's AP": cells.number(paper.AP, ".1f"),
-        "Our AP": cells.spread(ours.AP if ours else None),
+        "Our AP": cells.accuracy(ours, protocol) if ours else cells.spread(None),
         "Paper's ΔAP": Cell(
             claimed,
             f"against {row.against}" if several and row.against else "",
@@ -123,17 +148,17 @@ def audit(whole: Audit, table: AuditTable) -> Sheet:
     caption += " Sizes are in training form."
     if obstacles := list(dict.fromkeys(reason for row in table.rows for reason in row.obstacles)):
         caption += f" Not comparable: {'; '.join(obstacles)}."
-    rows = [_audit_row(row, table) for row in table.rows]
-    return Sheet.of(
-        f"audit-{table.name}", f"{whole.paper}: {table.title}", f"{caption} {table.note or ''}".strip(), rows
-    )
+    rows = [_audit_row(row, table, whole.protocol) for row in table.rows]
+    caption = f"{caption} {table.note or ''}".strip()
+    sheet = Sheet.of(f"audit-{table.name}", f"{whole.paper}: {table.title}", caption, rows)
+    return _about(sheet, [row.ours for row in table.rows])
 
 
 def seeds(results: Results) -> Sheet:
     rows = [
         {"Run": cells.name(run.name), "Seed": cells.number(run.seed, "d")}
         | {
-            f"{metric} ({PROTOCOL_NAMES[protocol]})": cells.number(run.val[protocol][metric])
+            f"{metric} ({PROTOCOL_NAMES[protocol]} protocol)": cells.number(run.val[protocol][metric])
             for protocol in get_args(Protocol)
             for metric in ("AP", "AP50")
         }
@@ -150,15 +175,15 @@ def _run(results: Results, name: str) -> dict[str, Cell]:
     return {"Run": cells.name(name), "Seeds": cells.seeds(next(run for run in results.summaries if run.name == name))}
 
 
-def sizes(evidence: Findings, results: Results) -> Sheet:
+def sizes(findings: Findings, results: Results) -> Sheet:
     titles = {"AP": "All", "APs": "Small", "APm": "Medium", "APl": "Large"}
     rows = [
         _run(results, name)
-        | {f"{title} AP": cells.spread(over_seeds(evidence, name, "coco", key)) for key, title in titles.items()}
+        | {f"{title} AP": cells.spread(over_seeds(findings, name, "coco", key)) for key, title in titles.items()}
         for name in _scored(results)
     ]
     caption = "COCO protocol, in percent. Small is under 32 × 32 pixels of the original image, and large over 96 × 96."
-    return Sheet.of("sizes", "AP by object size", caption, rows)
+    return Sheet.of("sizes", "AP by COCO's sizes", caption, rows)
 
 
 def classes(results: Results) -> Sheet:
@@ -168,7 +193,10 @@ def classes(results: Results) -> Sheet:
         own = [run.per_class for run in results.runs if run.name == name]
         figures = (cells.spread(estimate([run[label] for run in own]), ".1f") for label in labels)
         rows.append([*_run(results, name).values(), *figures])
-    caption = f"{PROTOCOL_NAMES[results.protocol]} protocol, in percent. A dash marks a class with nothing to find."
+    caption = (
+        f"{PROTOCOL_NAMES[results.protocol]} protocol, in percent. A dash marks a class with nothing to find, or one "
+        "that the model lacks."
+    )
     return Sheet("classes", "AP by class", caption, ["Run", "Seeds", *labels], rows)
 
 
@@ -184,33 +212,56 @@ def test_split(results: Results) -> Sheet:
     return Sheet.of("test", "On the test split", caption, rows)
 
 
-def thresholds(model: Scored, class_names: list[str]) -> Sheet:
+def _threshold(threshold: Threshold | None) -> dict[str, Cell]:
+    if threshold is None:
+        return {"Confidence": cells.number(None, absent="never found")} | dict.fromkeys(
+            _AT_THRESHOLD, cells.number(None)
+        )
+    note = "" if threshold.meets_goal else "goal not reached"
+    return {"Confidence": Cell(cells.confidence(threshold.confidence), note, "number", {"": threshold.confidence})} | {
+        title: cells.number(getattr(threshold, title.lower()), ".1f") for title in _AT_THRESHOLD
+    }
+
+
+def thresholds(point: OperatingPoint, model: Scored, subject: str) -> Sheet:
+    """`subject` names the file or stored model that was measured."""
+    counts = [each.objects for each in model.errors.classes]
+    classes = [
+        ("all classes", sum(counts), point.overall),
+        *zip(point.per_class, counts, point.per_class.values(), strict=False),
+    ]
     rows = [
-        {
-            "Class": cells.name(name),
-            "Objects": cells.number(each.objects, ",d"),
-            "Confidence": cells.number(each.best.confidence if each.best else None, ".3f", "never found"),
-            "Precision": cells.number(each.best.precision if each.best else None, ".1f"),
-            "Recall": cells.number(each.best.recall if each.best else None, ".1f"),
-            "F1": cells.number(each.best.f1 if each.best else None, ".1f"),
-        }
-        for name, each in zip(class_names, model.diagnosis.classes, strict=True)
-        if each.objects
+        {"Class": cells.name(name), "Objects": cells.number(objects, ",d"), **_threshold(threshold)}
+        for name, objects, threshold in classes
+        if objects
     ]
     caption = (
-        "The confidence with the highest F1, with COCO's matching at IoU 0.5. It is tuned on the validation split, so "
-        "the figures at it are slightly optimistic."
+        f"Measured on {subject}. Each threshold is chosen for {point.goal}, with COCO's matching at IoU 0.5. It is "
+        "tuned on the validation split, so the figures at it are slightly optimistic."
     )
-    return Sheet.of(f"thresholds-{model.result.name}", f"Best threshold for each class: {model.label}", caption, rows)
+    return Sheet.of(f"thresholds-{model.result.name}", f"Confidence thresholds: {model.label}", caption, rows)
+
+
+def export_thresholds(results: Results) -> Sheet:
+    rows = [
+        {"Run": cells.name(export.run), "Target": Cell(export.target), **_threshold(export.operating_point.overall)}
+        for export in results.exports
+        if getattr(export, "operating_point", None)
+    ]
+    caption = "One threshold for all classes, measured on each file. results.json also has one for each class."
+    return Sheet.of("thresholds", "The threshold of every export", caption, rows)
 
 
 def exports(results: Results) -> Sheet:
+    shipped = results.ship and (results.ship.run, results.ship.target)
     rows = [
         {
-            "Run": cells.name(export.run, f"seed {export.seed}"),
+            "Run": cells.name(
+                export.run, f"seed {export.seed}" + "; the file to ship" * ((export.run, export.target) == shipped)
+            ),
             "Target": cells.name(export.target, f"{export.runtime} {export.precision}, {export.device}"),
-            "Check": cells.badge(export.status, " ".join(export.problems)),
-            f"AP ({PROTOCOL_NAMES[results.protocol]})": cells.number(export.AP),
+            "Check": cells.badge(export.status),
+            "AP": cells.number(export.AP),
             "AP lost": cells.number(export.AP_loss),
             "p50 (ms)": cells.number(export.p50_ms, absent="not measured"),
             "p95 (ms)": cells.number(export.p95_ms),
@@ -221,10 +272,12 @@ def exports(results: Results) -> Sheet:
         for export in results.exports
     ]
     caption = (
-        "Accuracy and time come from the same file, at batch 1. p50 and p95 time the network alone; end to end is the "
-        "median from a decoded image to its boxes. AP lost is against the stored model."
+        f"Accuracy ({PROTOCOL_NAMES[results.protocol]} protocol) and time come from the same file, at batch 1. p50 and "
+        "p95 time the network alone; end to end is the median from a decoded image to its boxes. AP lost is against "
+        "the stored model."
     )
-    return Sheet.of("exports", "Exports", caption, rows)
+    causes = [f"{each.run} on {each.target}: {' '.join(each.problems)}" for each in results.exports if each.problems]
+    return replace(Sheet.of("exports", "Exports", caption, rows), notes=causes)
 
 
 def export_notes(results: Results) -> list[str]:

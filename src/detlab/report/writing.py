@@ -8,10 +8,11 @@ from detlab.files import replacing, write_json, write_text
 from detlab.report import charts, page
 from detlab.report.answer import answer
 from detlab.report.audit import audit
-from detlab.report.comparisons import compare_tables, ranking, rival, summarise
+from detlab.report.choice import decide
+from detlab.report.comparisons import compare_tables, ranking, rival, stages_to_retrain, summarise, teacher_leads
 from detlab.report.findings import Findings, Scored
 from detlab.report.learning_charts import curve, detection_loss
-from detlab.report.results import RESULTS, Results, RunRow
+from detlab.report.results import RESULTS, Choice, Errors, Results, RunRow
 from detlab.report.sections import sections
 from detlab.report.sheets import Value, csv_text
 
@@ -29,20 +30,43 @@ def _row(model: Scored) -> RunRow:
     )
 
 
-def results_of(evidence: Findings) -> Results:
-    study = evidence.study
-    summaries = [summarise(evidence, name, evidence.protocol) for name in study.all_runs]
+def _focus(findings: Findings, ranked: list[str], choice: Choice | None) -> list[Scored]:
+    """The chosen model, or else the best run's first; and its rival's model, at the same seed if it has one."""
+    if not ranked:
+        return []
+    model = findings.models_of(choice.run if choice else ranked[0])[0]
+    others = findings.models_of(rival(findings, model.result.name, ranked) or "")
+    return [model, *sorted(others, key=lambda other: other.result.seed != model.result.seed)[:1]]
+
+
+def results_of(findings: Findings) -> Results:
+    study = findings.study
+    summaries = [summarise(findings, name, findings.protocol) for name in study.all_runs]
+    ranked, tables = ranking(findings, summaries), compare_tables(findings, summaries)
+    decision, audited = decide(findings, ranked), audit(findings, study.paper) if study.paper else None
+    compared = [*tables, *(audited.tables if audited else [])]
+    errors = [
+        Errors(run=model.result.name, seed=model.result.seed, **dict(model.errors))
+        for model in _focus(findings, ranked, decision.choice)[:1]
+    ]
     return Results(
         study=study.name,
-        protocol=evidence.protocol,
-        data=evidence.data.fingerprint if evidence.data else None,
-        best=next(iter(ranking(evidence, summaries)), None),
-        runs=[_row(model) for model in evidence.scored],
-        missing=evidence.missing,
+        protocol=findings.protocol,
+        data=findings.data.fingerprint if findings.data else None,
+        data_name=findings.data_name,
+        best=next(iter(ranked), None),
+        runs=[_row(model) for model in findings.scored],
+        missing=findings.missing,
         summaries=summaries,
-        exports=evidence.exports,
-        tables=compare_tables(evidence),
-        audit=audit(evidence, study.paper) if study.paper else None,
+        exports=findings.exports,
+        tables=tables,
+        audit=audited,
+        teachers=teacher_leads(findings),
+        errors=next(iter(errors), None),
+        retrain=stages_to_retrain(
+            findings, [(row.name, row.against) for table in compared for row in table.rows if row.against]
+        ),
+        **vars(decision),
     )
 
 
@@ -59,11 +83,11 @@ def _metrics(results: Results) -> dict[str, Any]:
     return metrics
 
 
-def _plots(evidence: Findings, results: Results) -> dict[str, bytes]:
+def _plots(findings: Findings, results: Results) -> dict[str, bytes]:
     """For `dvc plots`, which draws one line for each file. `curves.csv` is the best run's."""
 
     def losses(name: str | None) -> list[list[Value]]:
-        epochs = curve(evidence.models_of(name or ""), detection_loss)
+        epochs = curve(findings.models_of(name or ""), detection_loss)
         return [["run", "epoch", "loss"], *([name, epoch, fmean(seeds)] for epoch, seeds in epochs.items())]
 
     columns = ("run", "target", "p50_ms", "AP")
@@ -84,12 +108,12 @@ def _write_folder(folder: Path, files: dict[str, bytes]) -> None:
             (draft / name).write_bytes(content)
 
 
-def write(evidence: Findings, folder: Path) -> Results:
-    results = results_of(evidence)
-    ranked = ranking(evidence, results.summaries)
+def write(findings: Findings, folder: Path) -> Results:
+    results = results_of(findings)
+    ranked = ranking(findings, results.summaries)
     with charts.styled():
-        parts = sections(evidence, results, ranked, rival(evidence, ranked))
-    html = page.render(results, answer(evidence, results, ranked), parts)
+        parts = sections(findings, results, ranked, _focus(findings, ranked, results.choice))
+    html = page.render(results, answer(findings, results, ranked), parts)
 
     blocks = [block for part in parts for block in part.blocks]
     tables = {
@@ -104,7 +128,7 @@ def write(evidence: Findings, folder: Path) -> Results:
         for each in block.figures
         for suffix, data in each.files.items()
     }
-    for name, files in {"tables": tables, "figures": figures, "plots": _plots(evidence, results)}.items():
+    for name, files in {"tables": tables, "figures": figures, "plots": _plots(findings, results)}.items():
         _write_folder(folder / name, files)
     write_json(folder / "metrics.json", _metrics(results))
     write_json(folder / RESULTS, results.model_dump(mode="json"))

@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
+from detlab.data.ignored_regions import in_ignored_region
 from detlab.data.record import Detections, Split
-from detlab.score.matching import Flags, Floats
+from detlab.score import matching
+from detlab.score.matching import Flags, Floats, Indices
 from detlab.study.evaluate import EvaluateSettings
 from detlab.study.operating_point import OperatingGoal
 
@@ -41,6 +43,21 @@ class OperatingPoint(BaseModel):
     max_detections: int
     slice: int | None
     slice_overlap: float
+
+
+def match_at_half(found: Detections, ground_truth: Split, counted: Flags, any_class: bool = False) -> Indices:
+    """For each detection, the `counted` ground truth row that it takes at IoU 0.5, or -1."""
+    pairs = matching.candidates(found, ground_truth, counted, any_class)
+    overlaps = matching.iou(found, ground_truth, pairs)
+    return matching.match(pairs, overlaps, len(found.scores), matching.THRESHOLDS[:1])[:, 0]
+
+
+def judge(ground_truth: Split, detections: Detections) -> tuple[Detections, Indices]:
+    """The detections that count, best first in each image, and the ground truth row that each matches, or -1."""
+    found = matching.best_first(detections)
+    matches = match_at_half(found, ground_truth, ~ground_truth.ignored)
+    judged = (matches >= 0) | ~in_ignored_region(ground_truth, found)
+    return matching.take(found, judged), matches[judged]
 
 
 def choose_threshold(hits: Flags, scores: Floats, objects: int, goal: OperatingGoal, floor: float) -> Threshold | None:
@@ -89,8 +106,6 @@ def store_matches(
 
     `predicted` must be made as `detlab predict` makes boxes, with one class for each, under `settings`.
     """
-    from detlab.score.error_analysis import judge
-
     found, matches = judge(ground_truth, predicted)
     order = np.argsort(-found.scores, kind="stable")
     np.savez_compressed(

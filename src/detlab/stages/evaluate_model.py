@@ -9,18 +9,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from detlab.data.images import Image, read_image, resize_to_fit
-from detlab.data.record import Dataset, Detections, Split
-from detlab.deploy.inference.evaluation import detect_split
-from detlab.files import write_text
+from detlab.data.record import Dataset
+from detlab.deploy.inference.evaluation import evaluate, open_stored
 from detlab.models import stored
 from detlab.models.detector import Detector
 from detlab.models.size import measure
 from detlab.models.yolo_ds import GatedCsp
 from detlab.score import examples
-from detlab.score.error_analysis import DIAGNOSIS, diagnose
-from detlab.score.protocols import PROTOCOLS, default_protocol, score
-from detlab.score.result import DETECTIONS, RunResult, Scores
-from detlab.study.evaluate import EvaluateSettings, Protocol
+from detlab.score.result import RunResult
+from detlab.study.evaluate import EvaluateSettings
 from detlab.study.schema import Job
 
 
@@ -62,30 +59,27 @@ def probe(detector: Detector, images: list[Image], image_size: int) -> dict[str,
     return found | ({"channels": torch.cat(channels).numpy()} if channels else {})
 
 
-def _under_every_protocol(dataset: Dataset, split: Split, found: Detections) -> dict[Protocol, Scores]:
-    return {protocol: score(split, found, dataset.classes, protocol, dataset.format) for protocol in PROTOCOLS}
-
-
 def evaluate_model(
     job: Job, model: Path, dataset: Dataset, images: Path, settings: EvaluateSettings, key: str, folder: Path
 ) -> RunResult:
+    """Scores the stored model in the folder `model`, and writes everything that the report needs into `folder`."""
     val, test = dataset.splits["val"], dataset.splits.get("test") if job.name in settings.test else None
-    found = detect_split(model, val, images, settings)
-    np.savez(folder / DETECTIONS, **vars(found))
-    shown = examples.choose(val)
-    write_text(folder / DIAGNOSIS, diagnose(val, found, len(dataset.classes), shown).model_dump_json())
+    runner = open_stored(model)
+    evaluation = evaluate(runner, dataset, images, settings, predictions=True)
+    examples.store_analysis(folder, evaluation, images, settings)
 
     detector, card = stored.load(model, trust=True)
-    probes = probe(detector.eval(), [read_image(images / val.files[image]) for image in shown], card.image_size)
-    np.savez_compressed(folder / examples.PROBES, allow_pickle=False, **probes)
+    shown = [read_image(images / val.files[image]) for image in examples.choose(val)]
+    np.savez_compressed(folder / examples.PROBES, allow_pickle=False, **probe(detector.eval(), shown, card.image_size))
     result = RunResult(
         key=key,
         name=job.name,
         seed=job.seed,
         teacher=job.teacher,
-        protocol=settings.protocol or default_protocol(dataset.format),
-        val=_under_every_protocol(dataset, val, found),
-        test=_under_every_protocol(dataset, test, detect_split(model, test, images, settings)) if test else None,
+        protocol=evaluation.protocol,
+        val=evaluation.all_scores(),
+        test=evaluate(runner, dataset, images, settings, test).all_scores() if test else None,
+        input_size=runner.description.frame,
         **vars(measure(detector, card.image_size)),
     )
     result.write(folder)

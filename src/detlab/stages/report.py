@@ -1,7 +1,6 @@
 """Renders the report from stored results. It needs neither the images nor torch."""
 
 import sys
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from detlab.deploy.benchmark.result import ExportResult
@@ -17,11 +16,13 @@ from detlab.study.schema import Job, Study
 
 if TYPE_CHECKING:
     from detlab.report.findings import Findings
-    from detlab.report.results import Reason
+    from detlab.report.results import Reason, Results
 
 
 def inputs(lab: Lab, study: Study) -> dict[str, Any]:
-    return study.model_dump(mode="json", exclude={"registry", "data"}) | {"data": PurePath(study.data.source).name}
+    limits = study.registry.model_dump(mode="json", include={"max_latency_ms", "latency_figure", "max_size_mb"})
+    data = {"title": study.data.title, "flight": study.data.flight}
+    return study.model_dump(mode="json") | {"data": data, "registry": limits}
 
 
 def _why_missing(lab: Lab, study: Study, job: Job) -> "Reason":
@@ -59,15 +60,22 @@ def gather(lab: Lab, study: Study, data_is_current: bool = True) -> "Findings":
     return Findings(study, data, scored, missing, exports, scorer.examples())
 
 
-def run(lab: Lab, study: Study, data_is_current: bool = True) -> None:
+def _write(lab: Lab, study: Study, data_is_current: bool = True) -> "Results":
     from detlab.report.writing import PAGE, write
 
-    write(gather(lab, study, data_is_current), lab.reports)
+    results = write(gather(lab, study, data_is_current), lab.reports)
     print(f"The report is at {lab.reports / PAGE}")
+    return results
+
+
+def run(lab: Lab, study: Study) -> None:
+    _write(lab, study)
 
 
 def run_early(lab: Lab, study: Study, score: bool) -> None:
     """For a study that is part done. New scores go outside runs/, where `evaluate` later finds them."""
+    from detlab.report.closing import closing_lines
+
     if score and (finished := [job for job in study.jobs if train.is_finished(lab, study, job)]):
         scorer = Scorer(lab, study)
         try:
@@ -77,4 +85,5 @@ def run_early(lab: Lab, study: Study, score: bool) -> None:
             print(f"detlab: some models stay unscored: {error}", file=sys.stderr)
     checked = lab.inputs / "curate.json"
     same = checked.is_file() and read_json(checked)["settings"] == curate.inputs(lab, study)
-    run(lab, study, lab.record.is_file() and same and not fetch.pending(lab, study))
+    results = _write(lab, study, lab.record.is_file() and same and not fetch.pending(lab, study))
+    print(*closing_lines(results), sep="\n")

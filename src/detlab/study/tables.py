@@ -14,9 +14,15 @@ class Table(Section):
     baseline: Name = Field(description="The run that every row is compared with")
     rows: list[Name] = Field(description="Runs, students or teachers")
     against: dict[Name, Name] = Field({}, description="Rows that are compared with another run than the baseline")
+    labels: dict[Name, str] = Field(
+        {}, description="What to call a run on the page and in LaTeX; by default its label in the paper, or its name"
+    )
 
     @model_validator(mode="after")
     def _check_rows(self) -> Self:
+        for run in self.labels:
+            if run not in self.members:
+                raise ValueError(f"'labels' names '{run}', which is not in the table. {nearest(run, self.members)}")
         for row in self.against:
             if row not in self.rows:
                 raise ValueError(f"'against' names '{row}', which is not a row. {nearest(row, self.rows)}")
