@@ -1,4 +1,4 @@
-"""Curves reach MLflow while a training runs, through the real relay."""
+"""Curves reach MLflow while a training runs, through the real uploader."""
 
 import sqlite3
 from contextlib import closing, suppress
@@ -11,7 +11,7 @@ from detlab.tracking.runs import live
 
 
 def test_curves_arrive_during_training_and_a_resumed_one_adds_no_duplicate(tiny_lab, until, tmp_path, monkeypatch):
-    monkeypatch.setattr(live, "RELAY_AFTER_SECONDS", 0)
+    monkeypatch.setattr(live, "UPLOAD_AFTER_SECONDS", 0)
     lab = tiny_lab(tmp_path / "lab 100%?")
     study, outbox = read_study(lab.params), live.Outbox(lab)
     origin = Origin(run="small", seed=0, key="k", data="d", code="c", settings={"train": {"epochs": 3}})
@@ -38,9 +38,9 @@ def test_curves_arrive_during_training_and_a_resumed_one_adds_no_duplicate(tiny_
     until(lambda: select(status) == [("small-0", "FINISHED")])
     assert select(curve) == [(1, 1.0), (2, 0.5), (4, 0.25)]
 
-    def relay_has_ended():
-        with suppress(TimeoutError), outbox.relay_lock:
+    def uploader_has_ended():
+        with suppress(TimeoutError), outbox.uploader_lock:
             return True
 
-    outbox.dismissal.touch()
-    until(relay_has_ended)
+    outbox.close()
+    until(uploader_has_ended)

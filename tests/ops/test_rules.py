@@ -1,10 +1,8 @@
 """The decisions that need no server."""
 
-import numpy as np
 import pytest
 
-from detlab.data.record import Detections
-from detlab.deploy.benchmark.result import ExportResult
+from detlab.deploy.benchmark.result import BatchTiming, ExportResult, Latency
 from detlab.errors import InputError
 from detlab.flows.deployments import read_deployments
 from detlab.flows.local import default_jobs, training_shares
@@ -14,10 +12,8 @@ from detlab.study.lab import Lab
 from detlab.study.registry import RegistrySettings
 from detlab.study.schema import Study
 from detlab.tracking.credentials import redact, split_login
-from detlab.tracking.registry.candidate import choose
 from detlab.tracking.registry.checks import Comparison, own_checks, relative_checks
-from detlab.tracking.registry.decisions import Decision, reigns
-from detlab.tracking.registry.rescoring import relabel
+from detlab.tracking.registry.decisions import Decision, champions_in_order
 from detlab.tracking.registry.review_card import Review, render
 from detlab.tracking.registry.version_record import Accuracy, VersionRecord
 
@@ -28,15 +24,25 @@ def accuracy(AP=30.0, APs=10.0, **per_class):
     return Accuracy(AP=AP, AP50=None, APs=APs, per_class=per_class)
 
 
-def evidence(run="a", p50_ms=None, size_mb=5.0, passed=True, scores=None):
-    known = {"run": run, "seed": 0}
+def record(end_to_end_p95=None, AP=30.0, exported_AP=30.0):
+    """Its network's median is a quarter of its p95 from image to boxes."""
+    known = {"run": "a", "seed": 0}
     row = ExportResult(
-        **known, target="t4", runtime="tensorrt", precision="fp16", device="Tesla T4", p50_ms=p50_ms, size_mb=size_mb
+        **known, target="t4", runtime="tensorrt", precision="fp16", device="T4", AP=exported_AP, passed=True
     )
-    row.passed = passed
+    if end_to_end_p95:
+        network, whole = (
+            Latency(p50_ms=p95 / 2, p95_ms=p95, p99_ms=p95, images_per_second=1)
+            for p95 in (end_to_end_p95 / 2, end_to_end_p95)
+        )
+        row.timings, row.p50_ms = [BatchTiming(batch=1, network=network, end_to_end=whole)], network.p50_ms
     return VersionRecord(
-        **known, identity=run, validation="", accuracy=scores or accuracy(), parameters=1, weights_mb=9, exports=[row]
+        **known, identity="a", validation="", accuracy=accuracy(AP), parameters=1, weights_mb=9, exports=[row]
     )
+
+
+def failed(checks):
+    return [check.name for check in checks if not check.passed]
 
 
 def study(**sections):
@@ -44,14 +50,32 @@ def study(**sections):
     return Study.model_validate(empty | sections)
 
 
-@pytest.mark.parametrize(("p50_ms", "passes"), [(1.9, True), (2.0, True), (2.1, False), (None, False)])
-def test_the_latency_gate_needs_a_measurement_within_the_limit(p50_ms, passes):
-    checks = own_checks(evidence(p50_ms=p50_ms), RegistrySettings(max_latency_ms={"t4": 2}))
-    assert {check.name: check.passed for check in checks} == {"exports": True, "latency on t4": passes}
+@pytest.mark.parametrize(("p95_ms", "passes"), [(14.9, True), (15.0, True), (18.8, False), (None, False)])
+def test_the_latency_limit_is_on_the_p95_from_image_to_boxes_and_says_so(p95_ms, passes):
+    *_, check = own_checks(record(p95_ms), RegistrySettings(max_latency_ms={"t4": 15}))
+    assert (check.name, check.passed) == ("latency on t4", passes)
+    assert "p95 from image to boxes" in check.detail
+
+
+def test_a_study_can_limit_the_networks_median():
+    *_, check = own_checks(record(18.8), RegistrySettings(max_latency_ms={"t4": 15}, latency_figure="network_p50"))
+    assert (check.passed, check.detail) == (True, "4.70 ms (median of the network alone); at most 15 ms")
+
+
+def test_a_first_challenger_must_find_objects_and_have_an_export_that_does():
+    settings = RegistrySettings()
+    assert failed(own_checks(record(), settings)) == []
+    for useless in (record(AP=0.0), record(AP=0.3), record(AP=None), record(exported_AP=0.0)):
+        assert failed(own_checks(useless, settings)) == ["lowest AP"]
+    assert failed(own_checks(record().model_copy(update={"exports": []}), settings)) == ["exports"]
+
+
+def test_a_tie_does_not_replace_the_champion():
+    assert failed(relative_checks(Comparison(challenger=accuracy(), champion=accuracy()), RegistrySettings())) == ["AP"]
 
 
 @pytest.mark.parametrize(
-    ("challenger", "failed"),
+    ("challenger", "failures"),
     [
         (accuracy(30.3, 9.0, car=35.0, van=20.0), []),
         (accuracy(30.2, 10.0, car=40.0, van=20.0), ["AP"]),
@@ -60,26 +84,9 @@ def test_the_latency_gate_needs_a_measurement_within_the_limit(p50_ms, passes):
         (accuracy(None, None), ["AP"]),
     ],
 )
-def test_a_gain_overall_does_not_hide_a_loss(challenger, failed):
+def test_a_gain_overall_does_not_hide_a_loss(challenger, failures):
     comparison = Comparison(challenger=challenger, champion=accuracy(30.1, 10.0, car=40.0, van=20.0))
-    assert [c.name for c in relative_checks(comparison, RegistrySettings(min_gain=0.2)) if not c.passed] == failed
-
-
-def test_the_candidate_is_the_best_that_is_known_to_fit():
-    models = [
-        evidence("slow", 9.0),
-        evidence("large", 1.0, size_mb=50),
-        evidence("broken", 1.0, passed=False),
-        evidence("untimed", None),
-        evidence("fits", 1.5),
-        evidence("worse", 1.0),
-    ]
-    mean_ap = {model.run: 50.0 - place for place, model in enumerate(models)}
-    limits = RegistrySettings(max_latency_ms={"t4": 2}, max_size_mb=10)
-    assert choose(models, mean_ap, RegistrySettings()).run == "slow"
-    assert choose(models, mean_ap, limits).run == "fits"
-    assert choose(models[:4], mean_ap, limits).run == "untimed"
-    assert choose(models[:3], mean_ap, limits) is None
+    assert failed(relative_checks(comparison, RegistrySettings(min_gain=0.2))) == failures
 
 
 def test_a_limit_on_an_unknown_target_is_refused_by_name(tmp_path):
@@ -91,7 +98,7 @@ def test_a_limit_on_an_unknown_target_is_refused_by_name(tmp_path):
 def test_each_rollback_goes_one_champion_further_back():
     moves = [("promote", "1"), ("override", "2"), ("moved in MLflow", "3"), ("rollback", "2"), ("promote", "4")]
     decisions = [Decision(action=action, champion=number, previous=None, who="") for action, number in moves]
-    assert reigns(decisions) == ["1", "2", "4"]
+    assert champions_in_order(decisions) == ["1", "2", "4"]
 
 
 def test_a_card_fits_mlflow_keeps_the_class_that_lost_most_and_holds_names_as_text():
@@ -99,18 +106,12 @@ def test_a_card_fits_mlflow_keeps_the_class_that_lost_most_and_holds_names_as_te
     old = accuracy(**dict.fromkeys(names, 50.0))
     new = accuracy(**dict.fromkeys(names, 51.0) | {names[-1]: 10.0})
     comparison = Comparison(challenger=new, champion=old)
-    review = Review(model="m", champion="1", challenger="2", challenger_evidence=evidence(), comparison=comparison)
+    review = Review(model="m", champion="1", challenger="2", challenger_evidence=record(), comparison=comparison)
     text = render(review, 5000)
     assert len(text) <= 5000
     assert text.endswith("classes.")
     assert "\n    <b>[a](b)|   10.00       50.00     -40.00\n" in text
     assert "class 1199" in render(review)
-
-
-def test_an_older_champions_classes_are_matched_by_name():
-    found = Detections(np.arange(3), np.zeros((3, 4)), np.ones(3), np.array([0, 1, 2]))
-    matched = relabel(found, ["car", "boat", "van"], ["van", "bus", "car"])
-    assert (matched.images.tolist(), matched.labels.tolist()) == ([0, 2], [2, 0])
 
 
 @pytest.mark.parametrize(

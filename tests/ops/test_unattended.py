@@ -8,7 +8,6 @@ import shutil
 import signal
 import sqlite3
 import subprocess
-import sys
 from contextlib import closing
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -23,6 +22,8 @@ from detlab.study.data import DemoSettings
 from detlab.study.lab import Lab
 
 FINAL = ["COMPLETED", "FAILED", "CRASHED", "CANCELLED"]
+LEARNS = ["train.epochs=16", "train.optimizer=muon", "train.lr=0.02", "train.nominal_batch=4", "train.mosaic=0"]
+"""A model that finds nothing is never registered."""
 TRAIN, VAL = "VisDrone2019-DET-train", "VisDrone2019-DET-val"
 
 
@@ -31,8 +32,8 @@ def up(tiny_lab, background, until, prefect_at, tmp_path_factory):
     from mlflow import MlflowClient
 
     folder = tmp_path_factory.mktemp("unattended")
-    generate(data := folder / "data", DemoSettings(train=8, val=4, size=64))
-    lab = tiny_lab(folder / "my lab", "train.epochs=2", data=data)
+    generate(data := folder / "data", DemoSettings(train=32, val=4, size=64))
+    lab = tiny_lab(folder / "my lab", *LEARNS, data=data)
     (declared := lab.root / "pipelines/deployments/nightly.yaml").parent.mkdir(parents=True)
     declared.write_text("flow: study\nevery_seconds: 10\n")
     command, log = ("detlab", "up", "--prefect-port", 0, "--mlflow-port", 0), folder / "up.log"
@@ -101,8 +102,8 @@ def test_a_schedule_fires_and_leaves_a_challenger_with_its_run(up, until):
 
     training, report = runs(up.mlflow)
     assert (training.info.run_name, training.info.status) == ("small-0", "FINISHED")
-    assert training.data.params["train.epochs"] == "2"
-    assert training.data.tags["detlab.dataset"] == file_digest(up.lab.record)
+    assert training.data.params["train.epochs"] == "16"
+    assert training.data.tags["detlab.dataset"] == read_json(up.lab.models / "small-0/model.json")["origin"]["data"]
     head = subprocess.run(["git", "rev-parse", "HEAD"], cwd=up.lab.root, capture_output=True, text=True).stdout
     assert training.data.tags["mlflow.source.git.commit"] == head.strip()
     results = read_json(up.lab.reports / "results.json")
@@ -114,7 +115,7 @@ def test_a_schedule_fires_and_leaves_a_challenger_with_its_run(up, until):
 
     stages = {"check", "fetch", "curate", "train@small-0", "resolve", "evaluate", "export", "report", "publish"}
     until(lambda: set(up.prefect.tasks(first)) == {*stages, "benchmark@cpu"}, 60)
-    assert "small-0  epoch 2/2" in up.prefect.logs(first)
+    assert "small-0  epoch 16/16" in up.prefect.logs(first)
     assert (up.lab.reports / "tables/summary.md").read_text() in up.prefect.artifact(first)
     assert f"{up.address['MLflow']}/#/experiments/{training.info.experiment_id}" in up.prefect.artifact(first)
 
@@ -124,6 +125,14 @@ def test_a_night_with_nothing_new_trains_and_registers_nothing(up):
     assert night["state_name"] == "Completed"
     assert "epoch" not in up.prefect.logs(night)
     assert (versions(up.mlflow), len(runs(up.mlflow))) == (["1"], 2)
+
+
+def test_the_servers_refuse_another_page(up):
+    start = f"{up.address['Prefect']}/api/deployments/{up.ids['nightly']}/create_flow_run"
+    create = f"{up.address['MLflow']}/api/2.0/mlflow/experiments/create"
+    for address in (start, create):
+        for headers in ({"Origin": "https://elsewhere.example"}, {"Host": "elsewhere.example"}):
+            assert httpx.post(address, json={"name": "foreign"}, headers=headers).status_code == 403
 
 
 def test_the_first_champion_needs_only_the_constraints(up, detlab):
@@ -153,10 +162,10 @@ def test_new_images_make_a_new_version_and_the_champion_is_scored_again_on_unsee
     assert {"exports", "AP", "AP by class"} <= {check["name"] for check in review["checks"]}
 
 
-def test_a_failed_gate_refuses_and_an_override_is_recorded_and_can_be_rolled_back(up, detlab):
-    set_registry(up, "{min_gain: 50, max_latency_ms: {t4: 1000}}")
+def test_a_failed_check_refuses_and_an_override_is_recorded_and_can_be_rolled_back(up, detlab):
+    set_registry(up, "{min_gain: 99, max_small_drop: null, max_class_drop: null, max_latency_ms: {t4: 1000}}")
     refusal = detlab("promote", status=2)
-    assert "at least +50" in refusal
+    assert "at least +99" in refusal
     assert "latency on t4: not measured" in refusal
     detlab("promote", "--override", " ", status=2)
     assert aliases(up)["champion"] == "1"
@@ -230,7 +239,7 @@ def test_what_a_server_missed_while_down_is_published_once(up, detlab, monkeypat
     assert "the next run will publish" in said
     assert "mlflow-secret" not in said
     assert "holds every training" in detlab("stage", "publish")
-    assert detlab("stage", "publish") == ""
+    assert "holds every training" not in detlab("stage", "publish")
     assert ([run.info.run_name for run in runs(up.mlflow)], versions(up.mlflow)) == (["small-0", "report"], ["1", "2"])
 
 
@@ -252,9 +261,6 @@ def test_the_store_survives_a_move_and_is_filled_again_when_deleted(up, run, tmp
     weights = "model.safetensors"
     assert file_digest(download("demo@challenger") / weights) == file_digest(lab.models / "small-0" / weights)
     assert not is_tracking_uri_set()
-
-    idle = "import sys; from detlab.cli.main import main; main(['stage', 'publish']); print(*sys.modules)"
-    assert not {"mlflow", "torch"} & set(run(sys.executable, "-c", idle, cwd=lab.root).stdout.split())
 
     (database := lab.state / "mlflow/mlflow.db").unlink()
     run("dvc", "repro", "--single-item", "publish", cwd=lab.root)

@@ -1,4 +1,4 @@
-"""Make the challenger the champion, if it passes every gate.
+"""Make the challenger the champion, if it passes every check.
 
 Example: detlab promote --override "Slower, but the new camera needs the extra class"
 """
@@ -11,7 +11,9 @@ JSON = True
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--version", metavar="N", help="promote this version, whichever is the challenger by now")
-    parser.add_argument("--override", metavar="REASON", help="promote despite failed gates; recorded with who and when")
+    parser.add_argument(
+        "--override", metavar="REASON", help="promote despite failed checks; recorded with who and when"
+    )
 
 
 def run(args: Namespace) -> Any:

@@ -17,6 +17,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from detlab.errors import InputError
     from detlab.flows.servers import prefect_for_one_run
+    from detlab.report.closing import closing_lines
+    from detlab.report.results import RESULTS, Results
     from detlab.study.lab import Lab
     from detlab.study.reading import read_study
 
@@ -33,4 +35,6 @@ def run(args: Namespace) -> None:
         raise InputError(state.message)
     if not state.is_completed():
         sys.exit(f"detlab: {state.message}")
-    print(f"The report is {lab.reports / 'index.html'}")
+    if (lab.reports / RESULTS).exists():
+        print(f"The report is {lab.reports / 'index.html'}")
+        print(*closing_lines(Results.read(lab.reports)), sep="\n")

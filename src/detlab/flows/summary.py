@@ -9,7 +9,7 @@ from detlab.flows import servers
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
 from detlab.tracking.credentials import redact
-from detlab.tracking.runs.ledger import holdings
+from detlab.tracking.runs.published import published_runs
 from detlab.tracking.store import Store
 
 
@@ -32,7 +32,7 @@ def _links(lab: Lab, study: Study) -> str:
         address = redact(store.uri).rstrip("/")
     else:
         address = (up and up.mlflow) or f"http://{servers.HOST}:{servers.MLFLOW_PORT}"
-    if (experiment := holdings(store, study.name).experiment_id) is None:
+    if (experiment := published_runs(store, study.name).experiment_id) is None:
         return f"Nothing of this study could be found in [MLflow]({address})."
     return (
         f"In MLflow: [the study's runs]({address}/#/experiments/{experiment}/runs) and "

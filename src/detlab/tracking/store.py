@@ -28,14 +28,6 @@ _CLIENT_DEFAULTS = {
     "MLFLOW_LOGGING_LEVEL": "ERROR",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
-# Every column in which MLflow keeps an artifact's absolute address.
-_ADDRESS_COLUMNS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("logged_models", "artifact_location"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-)
 
 
 class Unreachable(InputError):
@@ -70,20 +62,20 @@ class Store:
         """Where experiments keep their files; a team's store chooses for itself."""
         return (self.folder / "artifacts").as_uri() if self.folder else None
 
-    def follow_move(self) -> None:
+    def _follow_move(self, client: "MlflowClient") -> None:
         """Point the lab's database at the artifacts beside it, if the lab was moved, copied or restored."""
-        if not (self.database and self.database.exists() and self.artifacts):
+        from mlflow.entities import ViewType
+
+        if not (self.database and self.artifacts):
             return
         tail = "/" + "/".join(self.artifacts.split("/")[-3:])
-        with closing(sqlite3.connect(self.database, timeout=60)) as database, database:
-            places = [place for (place,) in database.execute("SELECT artifact_location FROM experiments")]
-            for old in {place.rpartition(tail)[0] + tail for place in places if tail in place} - {self.artifacts}:
-                for table, column in _ADDRESS_COLUMNS:
-                    database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, self.artifacts))
+        places = [experiment.artifact_location for experiment in client.search_experiments(ViewType.ALL)]
+        for old in {place.rpartition(tail)[0] + tail for place in places if tail in place} - {self.artifacts}:
+            _replace_prefix(self.database, old, self.artifacts)
 
     @contextmanager
     def connect(self) -> Iterator["MlflowClient"]:
-        """A client whose failures come out as messages, free of credentials."""
+        """A client whose failures are raised as InputError, with no credentials in the message."""
         for name, value in _CLIENT_DEFAULTS.items():
             os.environ.setdefault(name, value)
         if self.login:
@@ -96,13 +88,13 @@ class Store:
         try:
             if self.database:
                 _create(self.database)
-                self.follow_move()
             with _as_default(self.uri):
-                yield mlflow.MlflowClient(self.uri, self.uri)
+                self._follow_move(client := mlflow.MlflowClient(self.uri, self.uri))
+                yield client
         except (MlflowException, requests.RequestException, OperationalError) as error:
-            fault = error.__context__ if isinstance(error, MlflowException) else error
-            if isinstance(fault, OperationalError):
-                raise Unreachable(redact(f"MLflow's database at {self.uri} cannot be used: {fault.orig}.")) from None
+            cause = error.__context__ if isinstance(error, MlflowException) else error
+            if isinstance(cause, OperationalError):
+                raise Unreachable(redact(f"MLflow's database at {self.uri} cannot be used: {cause.orig}.")) from None
             down = (requests.ConnectionError, requests.Timeout, requests.exceptions.RetryError)
             if isinstance(error, down) or isinstance(error.__context__, down):
                 raise Unreachable(
@@ -133,12 +125,27 @@ def _as_default(uri: str) -> Iterator[None]:
         choose(None if earlier == setting else earlier)
 
 
+def _replace_prefix(database: Path, old: str, new: str) -> None:
+    """MLflow stores absolute addresses and has no call that changes one. Trying every text column needs no schema."""
+    text_columns = """
+        SELECT tables.name, columns.name FROM sqlite_master AS tables, pragma_table_info(tables.name) AS columns
+        WHERE tables.type = 'table' AND (columns.type LIKE '%CHAR%' OR columns.type LIKE '%TEXT%')
+    """
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        for table, column in connection.execute(text_columns).fetchall():
+            connection.execute(
+                f"""UPDATE "{table}" SET "{column}" = :new || substr("{column}", length(:old) + 1)
+                WHERE substr("{column}", 1, length(:old)) = :old""",
+                {"old": old, "new": new},
+            )
+
+
 def _sqlite_uri(database: Path) -> str:
     return f"sqlite:///{quote(str(database))}"
 
 
 def _create(database: Path) -> None:
-    """MLflow cannot open a database whose creation was interrupted, so it appears whole."""
+    """MLflow cannot open a database whose creation was interrupted, so it is made under another name first."""
     from mlflow import MlflowClient
 
     database.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""A run's predictions beside the truth in FiftyOne, which marks each as a hit or a mistake.
+"""A run's predictions beside the ground truth in FiftyOne, which marks each as correct or wrong.
 
 Import this only inside `database.connected`.
 """
@@ -8,11 +8,11 @@ import hashlib
 import fiftyone as fo
 import numpy as np
 from fiftyone import ViewField
-from numpy.typing import NDArray
 from pymongo import UpdateOne
 
 from detlab.data.browse.fiftyone_dataset import Catalogue, detections
-from detlab.data.record import ANY_CLASS, Dataset, Detections
+from detlab.data.ignored_regions import in_ignored_region
+from detlab.data.record import Dataset, Detections
 
 
 def show_predictions(
@@ -33,12 +33,10 @@ def show_predictions(
 
     val, view = dataset.splits["val"], catalogue.remaining("val")
     ids = dict(zip(*view.values(["file", "_id"]), strict=True))
-    shown = np.flatnonzero(found.scores >= confidence)
+    shown = np.flatnonzero((found.scores >= confidence) & ~in_ignored_region(val, found))
     shown = shown[np.argsort(found.images[shown], kind="stable")]
     updates = []
     for image, rows in enumerate(np.split(shown, np.searchsorted(found.images[shown], np.arange(1, len(val))))):
-        regions = val.boxes[val.rows(image)][val.labels[val.rows(image)] == ANY_CLASS]
-        rows = rows[~_shielded(found.boxes[rows], regions)]
         names = [dataset.classes[index] for index in found.labels[rows]]
         extras = ({"confidence": score} for score in found.scores[rows].tolist())
         value = detections(found.boxes[rows], val.sizes[image], names, extras)
@@ -50,10 +48,3 @@ def show_predictions(
     samples.info = samples.info | {field: key}
     samples.save_view(title, worst)
     return samples.load_saved_view(title)
-
-
-def _shielded(boxes: NDArray[np.float64], regions: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """A box that lies half in an ignored region is neither right nor wrong, whatever its class."""
-    near = np.maximum(boxes[:, None, :2], regions[:, :2])
-    far = np.minimum((boxes[:, :2] + boxes[:, 2:])[:, None], regions[:, :2] + regions[:, 2:])
-    return ((far - near).clip(0).prod(axis=2) >= boxes[:, 2:].prod(axis=1, keepdims=True) / 2).any(axis=1)

@@ -45,7 +45,7 @@ def work(lab: Lab, repo: Any, stage: str, *upstream: str) -> None:
     with ExitStack() as stack:
         if not machine.MLFLOW.get():
             # Live curves would go to a database that is deleted with this copy.
-            stack.enter_context(Outbox(lab).relay_lock)
+            stack.enter_context(Outbox(lab).uploader_lock)
         for job in study.jobs:
             if job.stage == stage and lab.resume.is_relative_to(lab.root):
                 stack.enter_context(resuming_from_remote(repo, train.resume_folder(lab, study, job)))

@@ -5,7 +5,7 @@ from typing import Any
 
 from detlab.flows.graph import kind_of
 from detlab.stages.inputs import TRAININGS
-from detlab.study.devices import same_hardware
+from detlab.study.devices import same_model
 from detlab.study.schema import Study
 
 MODEL_LABEL = "ray.io/accelerator-type"
@@ -37,7 +37,7 @@ def request(stage: str, study: Study, nodes: list[Node]) -> dict[str, Any] | Non
 
 
 def _has(node: Node, hardware: str) -> bool:
-    return bool(node.gpus and node.model and same_hardware(node.model, hardware))
+    return bool(node.gpus and node.model and same_model(node.model, hardware))
 
 
 def _for_training(study: Study, nodes: list[Node]) -> dict[str, Any]:

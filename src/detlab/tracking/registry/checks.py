@@ -4,42 +4,41 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
+from detlab.data.classes import list_classes, match_classes
+from detlab.report.limits import Check, limit_checks
 from detlab.study.registry import RegistrySettings
 from detlab.tracking.registry.version_record import Accuracy, VersionRecord
 
 
-class Check(BaseModel):
-    name: str
-    passed: bool
-    detail: str
-    measured: bool = True
-
-
 class Comparison(BaseModel):
-    """Both models' accuracy on the same images."""
+    """Both models' accuracy on the same images and the same classes."""
 
     challenger: Accuracy
     champion: Accuracy
     note: str = ""
 
 
-def own_checks(evidence: VersionRecord, settings: RegistrySettings) -> Iterator[Check]:
-    """The study's constraints, which hold whether or not there is a champion."""
-    if evidence.exports:
-        failed = [row.target for row in evidence.exports if row.passed is False]
-        verified = [row.target for row in evidence.exports if row.passed]
-        detail = f"failed on {', '.join(failed)}" if failed else f"verified on {', '.join(verified) or 'no target yet'}"
-        passed = bool(verified) and not failed
-        yield Check(name="exports", passed=passed, detail=detail, measured=bool(failed or verified))
-    for target, limit in settings.max_latency_ms.items():
-        name = f"latency on {target}"
-        if (latency := evidence.latency_ms(target)) is None:
-            yield Check(name=name, passed=False, detail=f"not measured; at most {limit:g} ms", measured=False)
-        else:
-            yield Check(name=name, passed=latency <= limit, detail=f"{latency:.2f} ms; at most {limit:g}")
-    if (largest := settings.max_size_mb) is not None:
-        size = evidence.size_mb
-        yield Check(name="size", passed=size <= largest, detail=f"{size:.2f} MB; at most {largest:g}")
+def own_checks(record: VersionRecord, settings: RegistrySettings) -> list[Check]:
+    """The checks that apply whether or not there is a champion."""
+    scores = {"": record.accuracy.AP} | {f" on {row.target}": row.AP for row in record.exports if row.AP is not None}
+    where = min(scores, key=lambda place: scores[place] or 0)
+    if (lowest := scores[where]) is None:
+        accurate = Check(name="lowest AP", passed=False, detail="the images hold no object to find", measured=False)
+    else:
+        detail = f"{lowest:.2f}{where}; at least {settings.min_ap:g}"
+        accurate = Check(name="lowest AP", passed=lowest >= settings.min_ap, detail=detail)
+    return [accurate, *limit_checks(record.exports, record.weights_mb, settings)]
+
+
+def class_check(challenger: VersionRecord, champion: VersionRecord) -> Check:
+    """An application that uses the champion may depend on any of its classes."""
+    match = match_classes(champion.class_names, challenger.class_names)
+    detail = (
+        f"lacks the champion's {list_classes(match.only_source)}" if match.only_source else "has all of the champion's"
+    )
+    if match.only_target:
+        detail += f"; adds {list_classes(match.only_target)}"
+    return Check(name="classes", passed=not match.only_source, detail=detail)
 
 
 def relative_checks(comparison: Comparison, settings: RegistrySettings) -> Iterator[Check]:
@@ -47,7 +46,10 @@ def relative_checks(comparison: Comparison, settings: RegistrySettings) -> Itera
     if new.AP is None or old.AP is None:
         yield Check(name="AP", passed=False, detail="the images hold no object to find", measured=False)
         return
-    yield _gain("AP", new.AP - old.AP, settings.min_gain)
+    if settings.min_gain == 0:
+        yield Check(name="AP", passed=round(new.AP - old.AP, 9) > 0, detail=f"{new.AP - old.AP:+.2f}; more than 0")
+    else:
+        yield _gain("AP", new.AP - old.AP, settings.min_gain)
     if settings.max_small_drop is not None and new.APs is not None and old.APs is not None:
         yield _gain("AP on small objects", new.APs - old.APs, -settings.max_small_drop)
     if settings.max_class_drop is not None and (changes := class_changes(comparison)):

@@ -20,15 +20,15 @@ class Decision(BaseModel):
     when: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
     reason: str | None = None
     failed: list[str] = []
-    """The gates that were overridden."""
+    """The checks that were overridden."""
 
 
 def read_decisions(tags: dict[str, str]) -> list[Decision]:
     return [Decision.model_validate_json(tags[key]) for key in sorted(tags) if key.startswith(PREFIX)]
 
 
-def reigns(decisions: list[Decision]) -> list[str | None]:
-    """The champions, oldest first, without those rolled back; so a second rollback goes further back."""
+def champions_in_order(decisions: list[Decision]) -> list[str | None]:
+    """The champions, oldest first, without those that were rolled back. A second rollback thus goes further back."""
     champions: list[str | None] = []
     for decision in decisions:
         if decision.action == "rollback":

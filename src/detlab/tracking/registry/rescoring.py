@@ -1,29 +1,30 @@
-"""Puts two registered versions on the same images, when they were scored on different ones."""
+"""Compares two registered versions on the same images and classes, and scores them again where that is needed."""
 
-from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from detlab.data.record import Dataset, Detections, Split
+from detlab.data.classes import list_classes
+from detlab.data.record import Dataset
 from detlab.errors import InputError
 from detlab.files import value_digest
-from detlab.models.model_card import ModelCard
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
 from detlab.tracking.registry.checks import Comparison
 from detlab.tracking.registry.version_record import Accuracy, validation_digest
 from detlab.tracking.registry.versions import TRAINED_ON, Version
 
+if TYPE_CHECKING:
+    from detlab.score.evaluation import Evaluation
+
 
 def compare(lab: Lab, study: Study, challenger: Version, champion: Version) -> Comparison:
     """Raises InputError, with the cause, where they cannot be compared."""
-    new, old = challenger.evidence(), champion.evidence()
+    new, old = challenger.record(), champion.record()
     if new is None or old is None:
         raise InputError(f"version {(champion if new else challenger).number} was not registered by detlab")
-    if new.validation == old.validation:
+    if new.validation == old.validation and set(new.class_names) == set(old.class_names):
         return Comparison(challenger=new.accuracy, champion=old.accuracy)
     # Kept with the version, so that a reviewer needs neither the images nor the time.
-    name = f"against-{value_digest([old.identity, new.validation])[:16]}.json"
+    name = f"comparison-{value_digest([old.identity, new.validation])[:16]}.json"
     if kept := challenger.read(name):
         return Comparison.model_validate_json(kept)
     if not (lab.record.exists() and lab.images(study.data).exists()):
@@ -36,36 +37,33 @@ def compare(lab: Lab, study: Study, challenger: Version, champion: Version) -> C
 
 
 def _rescore(lab: Lab, study: Study, dataset: Dataset, challenger: Version, champion: Version) -> Comparison:
+    from detlab.deploy.inference.evaluation import evaluate, open_stored
+
     seen = {digest for version in (challenger, champion) for digest in (version.read(TRAINED_ON) or "").split()}
     val = dataset.splits["val"]
     unseen = val.select([index for index, digest in enumerate(val.digests) if digest not in seen])
     if not len(unseen):
         raise InputError("one of the two trained on each of the validation images")
     print(f"Scoring versions {challenger.number} and {champion.number} again on {len(unseen)} images")
-    new, old = (_accuracy(lab, study, dataset, unseen, one.stored_model()) for one in (challenger, champion))
-    note = (
-        f"The validation data or its scoring has changed, so both were scored again on {len(unseen)} images, "
-        f"leaving out {len(val) - len(unseen)} that either trained on."
+    new, old = (
+        evaluate(open_stored(version.stored_model()), dataset, lab.images(study.data), study.evaluate, unseen)
+        for version in (challenger, champion)
     )
-    return Comparison(challenger=new, champion=old, note=note)
+    unshared = [name for name in dataset.classes if name in new.missing_classes or name in old.missing_classes]
+    if not (shared := [name for name in dataset.classes if name not in unshared]):
+        raise InputError("no class of the dataset has the same name in both")
+    note = (
+        f"The validation data, its classes or its scoring has changed, so both were scored again on {len(unseen)} "
+        f"images, leaving out {len(val) - len(unseen)} that either trained on."
+    )
+    if unshared:
+        note += f" They are compared on the classes that both have, without {list_classes(unshared)}."
+    return Comparison(challenger=_accuracy(new.only(shared)), champion=_accuracy(old.only(shared)), note=note)
 
 
-def _accuracy(lab: Lab, study: Study, dataset: Dataset, split: Split, model: Path) -> Accuracy:
-    from detlab.deploy.inference.evaluation import detect_split
-    from detlab.score.protocols import default_protocol, score
-
-    found = detect_split(model, split, lab.images(study.data), study.evaluate)
-    found = relabel(found, ModelCard.read(model).classes, dataset.classes)
-    protocol = study.evaluate.protocol or default_protocol(dataset.format)
-    scores = score(split, found, dataset.classes, protocol, dataset.format)
-    coco = scores if protocol == "coco" else score(split, found, dataset.classes, "coco", dataset.format)
+def _accuracy(evaluation: "Evaluation") -> Accuracy:
+    scores = evaluation.scores()
+    coco = scores if evaluation.protocol == "coco" else evaluation.scores("coco")
     return Accuracy(
         AP=scores.summary["AP"], AP50=scores.summary["AP50"], APs=coco.summary["APs"], per_class=scores.per_class
     )
-
-
-def relabel(found: Detections, own: list[str], classes: list[str]) -> Detections:
-    """An older model's classes are matched to the dataset's by name, and those that it no longer has are dropped."""
-    labels = np.array([classes.index(name) if name in classes else -1 for name in own])[found.labels]
-    kept = labels >= 0
-    return Detections(found.images[kept], found.boxes[kept], found.scores[kept], labels[kept])

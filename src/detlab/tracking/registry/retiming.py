@@ -35,8 +35,8 @@ class Retiming(BaseModel):
 
 
 def retime(lab: Lab, study: Study, champion: Version) -> list[Retiming]:
-    evidence, found = champion.evidence(), []
-    for row in evidence.exports if evidence else []:
+    record, found = champion.record(), []
+    for row in record.exports if record else []:
         if row.p50_ms is None:
             continue
         now = _time(lab, study, champion, row)

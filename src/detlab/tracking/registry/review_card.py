@@ -5,7 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel
 
-from detlab.tracking.registry.checks import Check, Comparison, class_changes
+from detlab.deploy.benchmark.result import ExportResult
+from detlab.report.limits import Check, gated_latency
+from detlab.study.registry import RegistrySettings
+from detlab.tracking.registry.checks import Comparison, class_changes
 from detlab.tracking.registry.decisions import Decision
 from detlab.tracking.registry.version_record import Accuracy, VersionRecord
 
@@ -15,6 +18,7 @@ class Review(BaseModel):
     champion: str | None
     challenger: str | None
     """Version numbers."""
+    settings: RegistrySettings = RegistrySettings()
     checks: list[Check] = []
     comparison: Comparison | None = None
     champion_evidence: VersionRecord | None = None
@@ -54,7 +58,7 @@ def _sections(review: Review, classes: list[str], hidden: int) -> Iterator[str]:
     if review.challenger is None:
         yield f"There is no challenger; the champion is {_named(review.champion, review.champion_evidence)}."
         return
-    verdict = f"fails {len(review.failed)} of {len(review.checks)} gates" if review.failed else "passes every gate"
+    verdict = f"fails {len(review.failed)} of {len(review.checks)} checks" if review.failed else "passes every check"
     yield f"**Challenger, {_named(review.challenger, new)}, {verdict}.**"
     if review.champion == review.challenger:
         yield "It is already the champion."
@@ -62,47 +66,61 @@ def _sections(review: Review, classes: list[str], hidden: int) -> Iterator[str]:
         yield f"The champion is {_named(review.champion, old)}."
     if review.checks:
         rows = [(check.name, "passed" if check.passed else "FAILED", check.detail) for check in review.checks]
-        yield _table(("Gate", "Result", "Detail"), rows)
+        yield _table(("Check", "Result", "Detail"), rows)
     if new is None:
         return
+    if new.leaks:
+        used = any(leak.trained_on for leak in new.leaks)
+        effect = "**Some were trained on, so its scores may be too high.**" if used else "None was trained on."
+        yield f"Curation found training images that are copies of validation images, or close to them. {effect}"
+        leaks = [(one.title, str(one.images), "yes" if one.trained_on else "no", one.example) for one in new.leaks]
+        yield _table(("Finding", "Images", "Trained on", "Example"), leaks)
     ours, theirs = new.accuracy, Accuracy(AP=None, AP50=None, APs=None, per_class={})
     if review.comparison:
         ours, theirs = review.comparison.challenger, review.comparison.champion
         if review.comparison.note:
-            yield review.comparison.note
+            # As a block, since it can hold class names.
+            yield _table([review.comparison.note], [])
     columns = ("Challenger", "Champion", "Change")
     figures = [
         _row("AP", ours.AP, theirs.AP),
         _row("AP50", ours.AP50, theirs.AP50),
         _row("AP on small objects", ours.APs, theirs.APs),
-        *_latencies(new, old),
+        *_latencies(new, old, review.settings),
         _row("Size (MB)", new.size_mb, old.size_mb if old else None),
         _row("Parameters (M)", new.parameters / 1e6, old.parameters / 1e6 if old else None),
     ]
     yield _table(("Figure", *columns), figures)
+    if new.exports:
+        yield f"Latency is the {review.settings.latency_name}, at batch 1."
     by_class = [_row(name, ours.per_class[name], theirs.per_class.get(name)) for name in classes]
     yield _table(("AP by class", *columns), by_class)
     if hidden:
         yield f"`detlab review` shows the other {hidden} classes."
 
 
-def _named(number: str | None, evidence: VersionRecord | None) -> str:
+def _named(number: str | None, record: VersionRecord | None) -> str:
     if number is None:
         return "not chosen yet"
-    return f"version {number}" + (f" (`{evidence.run}`, seed {evidence.seed})" if evidence else "")
+    return f"version {number}" + (f" (`{record.run}`, seed {record.seed})" if record else "")
 
 
-def _latencies(new: VersionRecord, old: VersionRecord | None) -> Iterator[tuple[str, ...]]:
+def _latencies(new: VersionRecord, old: VersionRecord | None, settings: RegistrySettings) -> Iterator[tuple[str, ...]]:
     for row in new.exports:
         before = old.export(row.target) if old else None
-        name, ours, theirs, change = _row(
-            f"Latency on {row.target} (ms)", row.p50_ms, before.p50_ms if before else None, "not measured"
-        )
+        latencies = gated_latency(row, settings), gated_latency(before, settings) if before else None
+        name, ours, theirs, change = _row(f"Latency on {row.target} (ms)", *latencies, "not measured")
         if before is None:
             theirs = "-"
         elif change and before.device != row.device:
             theirs, change = f"{theirs} on {before.device}", "other hardware"
+        elif change and _software(before) != _software(row):
+            change = "other runtime or threads"
         yield name, ours, theirs, change
+
+
+def _software(row: ExportResult) -> object:
+    return row.runtime, row.conditions and (row.conditions.versions, row.conditions.threads)
 
 
 def _row(name: str, new: float | None, old: float | None, missing: str = "-") -> tuple[str, str, str, str]:

@@ -24,21 +24,23 @@ if TYPE_CHECKING:
 CHAMPION, CHALLENGER = "champion", "challenger"
 # What a version's folder holds beside MLflow's own files.
 STORED_MODEL = "data/model"
-EVIDENCE = "evidence.json"
+RECORD = "evidence.json"
 TRAINED_ON = "trained-on.txt"
 
 
 class Version:
+    """One version of a registered model, with its tags and the files in its folder."""
+
     def __init__(self, client: "MlflowClient", name: str, number: str) -> None:
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
         self._client, self._name, self.number = client, name, str(number)
-        self._record = client.get_model_version(name, self.number)
+        self._entity = client.get_model_version(name, self.number)
         self._files = get_artifact_repository(client.get_model_version_download_uri(name, self.number))
 
     @property
     def tags(self) -> dict[str, str]:
-        return self._record.tags
+        return self._entity.tags
 
     def tag(self, key: str, value: str) -> None:
         if self.tags.get(key) != value:
@@ -46,7 +48,7 @@ class Version:
             self.tags[key] = value
 
     def describe(self, text: str) -> None:
-        if self._record.description != text:
+        if self._entity.description != text:
             self._client.update_model_version(self._name, self.number, text)
 
     def has(self, path: str) -> bool:
@@ -73,13 +75,13 @@ class Version:
         into.mkdir(parents=True, exist_ok=True)
         return Path(self._files.download_artifacts(path, str(into)))
 
-    def evidence(self) -> VersionRecord | None:
+    def record(self) -> VersionRecord | None:
         """None for a version that somebody registered without detlab."""
-        return VersionRecord.model_validate_json(text) if (text := self.read(EVIDENCE)) else None
+        return VersionRecord.model_validate_json(text) if (text := self.read(RECORD)) else None
 
     def stored_model(self) -> Path:
         """A copy in this machine's cache."""
-        key = value_digest([self._record.source, self._record.creation_timestamp])[:16]
+        key = value_digest([self._entity.source, self._entity.creation_timestamp])[:16]
         folder = machine.cache_folder() / "registry" / key
         if not folder.exists():
             if not self.has(STORED_MODEL):
@@ -90,10 +92,12 @@ class Version:
 
 
 class Registry:
+    """One registered model, which need not exist yet. `open_registry` gives a study's."""
+
     def __init__(self, client: "MlflowClient", name: str) -> None:
         self.client, self.name = client, name
 
-    def _record(self) -> Any:
+    def _entity(self) -> Any:
         from mlflow.exceptions import MlflowException
 
         try:
@@ -104,16 +108,16 @@ class Registry:
             return None
 
     def create(self) -> None:
-        if self._record() is None:
+        if self._entity() is None:
             self.client.create_registered_model(self.name)
 
     @property
     def aliases(self) -> dict[str, str]:
-        return {alias: str(number) for alias, number in record.aliases.items()} if (record := self._record()) else {}
+        return {alias: str(number) for alias, number in model.aliases.items()} if (model := self._entity()) else {}
 
     @property
     def tags(self) -> dict[str, str]:
-        return record.tags if (record := self._record()) else {}
+        return model.tags if (model := self._entity()) else {}
 
     def numbers(self, condition: str = "") -> list[str]:
         found = self.client.search_model_versions(f"name = '{self.name}'{condition and ' AND '}{condition}")
@@ -133,17 +137,17 @@ class Registry:
         decisions, champion = read_decisions(self.tags), self.aliases.get(CHAMPION)
         if champion != (last := decisions[-1].champion if decisions else None):
             decisions.append(Decision(action="moved in MLflow", champion=champion, previous=last, who="unknown"))
-            self.record(decisions[-1])
+            self.add_decision(decisions[-1])
         return decisions
 
-    def record(self, decision: Decision) -> None:
+    def add_decision(self, decision: Decision) -> None:
         last = max((int(key.removeprefix(PREFIX)) for key in self.tags if key.startswith(PREFIX)), default=0)
         self.client.set_registered_model_tag(self.name, f"{PREFIX}{last + 1:05}", decision.model_dump_json())
 
 
 @contextmanager
 def open_registry(lab: Lab, study: Study) -> Iterator[Registry]:
-    """Held by one of the lab's processes at a time, so that a night's challenger cannot arrive amid a promotion."""
+    """Held by one of the lab's processes at a time, so that no new challenger arrives during a promotion."""
     with Store.of(lab).connect() as client, FileLock(lab.state / "registry.lock"):
         yield Registry(client, study.registered_name)
 

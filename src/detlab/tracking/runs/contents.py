@@ -1,11 +1,12 @@
 """Everything of a finished study that belongs in MLflow, read from the lab's files."""
 
+from collections import Counter
 from pathlib import Path
 
 from detlab.deploy.benchmark.result import ExportResult
 from detlab.errors import InputError
 from detlab.files import file_digest, read_json
-from detlab.models.model_card import FIRST_BATCH, HISTORY, ModelCard, Origin
+from detlab.models.model_card import FIRST_BATCH, HISTORY, WEIGHTS, ModelCard, Origin
 from detlab.report.results import RESULTS, Results
 from detlab.score.result import SCORES, RunResult
 from detlab.study.lab import Lab
@@ -25,9 +26,26 @@ def exports_of(results: Results, job: Job) -> list[ExportResult]:
     return [row for row in results.exports if (row.run, row.seed) == (job.name, job.seed)]
 
 
-def training_entry(lab: Lab, study: Study, results: Results, job: Job) -> RunRecord:
-    folder, scores, exports = lab.model(job), RunResult.read(lab.scores / job.label), exports_of(results, job)
-    entry = RunRecord.of_training(study.name, job.name, job.seed, origin_of(lab, job))
+def training_records(lab: Lab, study: Study, results: Results) -> dict[str, RunRecord]:
+    """Each job's record, by its label. Jobs that are one training under several names share one record."""
+    keys = {job.label: origin_of(lab, job).key for job in study.jobs}
+    counts = Counter(keys.values())
+    trainings: dict[tuple[str, str | None], list[Job]] = {}
+    for job in study.jobs:
+        weights = file_digest(lab.model(job) / WEIGHTS) if counts[keys[job.label]] > 1 else None
+        trainings.setdefault((keys[job.label], weights), []).append(job)
+    records: dict[str, RunRecord] = {}
+    for jobs in trainings.values():
+        records |= dict.fromkeys((job.label for job in jobs), _training_record(lab, study, results, jobs))
+    return records
+
+
+def _training_record(lab: Lab, study: Study, results: Results, jobs: list[Job]) -> RunRecord:
+    job = jobs[0]
+    scored = next((one for one in jobs if one.name in study.evaluate.test), job)
+    exports = next(filter(None, (exports_of(results, one) for one in jobs)), [])
+    folder, scores = lab.model(job), RunResult.read(lab.scores / scored.label)
+    record = RunRecord.of_training(study.name, job, origin_of(lab, job))
     metrics = {
         **scores.val[scores.protocol].summary,
         **{f"class/{name}": value for name, value in scores.per_class.items()},
@@ -45,16 +63,21 @@ def training_entry(lab: Lab, study: Study, results: Results, job: Job) -> RunRec
     artifacts = {
         "model": folder,
         FIRST_BATCH: folder / FIRST_BATCH,
-        SCORES: lab.scores / job.label / SCORES,
+        SCORES: lab.scores / scored.label / SCORES,
         **export_files(lab, exports),
     }
-    tables = [name for name, table in study.tables.items() if job.name in table.members]
-    entry.tags |= {"detlab.protocol": scores.protocol, "detlab.tables": ", ".join(tables)}
-    entry.history = read_json(folder / HISTORY) if (folder / HISTORY).exists() else []
-    entry.metrics = {key: value for key, value in metrics.items() if value is not None}
-    entry.artifacts = {name: path for name, path in artifacts.items() if path.exists()}
-    entry.made_from = [scores.key, [row.model_dump(mode="json") for row in exports]]
-    return entry
+    names = [one.name for one in jobs]
+    record.tags |= {
+        "detlab.names": ", ".join(names),
+        "detlab.protocol": scores.protocol,
+        "detlab.tables": ", ".join(name for name, table in study.tables.items() if set(names) & set(table.members)),
+    }
+    record.weights = folder / WEIGHTS
+    record.history = read_json(folder / HISTORY) if (folder / HISTORY).exists() else []
+    record.metrics = {key: value for key, value in metrics.items() if value is not None}
+    record.artifacts = {name: path for name, path in artifacts.items() if path.exists()}
+    record.made_from = [scores.key, [row.model_dump(mode="json") for row in exports]]
+    return record
 
 
 def export_files(lab: Lab, exports: list[ExportResult]) -> dict[str, Path]:
@@ -68,8 +91,8 @@ def export_files(lab: Lab, exports: list[ExportResult]) -> dict[str, Path]:
     return files
 
 
-def report_entry(lab: Lab, study: Study) -> RunRecord:
-    """The study's one run that is no training: it holds the latest report."""
+def report_record(lab: Lab, study: Study) -> RunRecord:
+    """The study's one run that is not a training: it holds the latest report."""
     return RunRecord(
         experiment=study.name,
         name="report",

@@ -1,7 +1,10 @@
 """A training's curves in MLflow, as it trains.
 
-The training only writes a small file each epoch. One relay process for the whole lab sends those files on, so no
-training pays for importing MLflow or waits for a server. Whatever the relay misses, `publish` sends.
+The training only writes a small file each epoch. One uploader process for the whole lab sends those files on, so no
+training imports MLflow or waits for a server. Whatever the uploader misses, `publish` sends.
+
+MLflow's own asynchronous logging cannot do this. It creates a run synchronously, waits at exit until its queue is
+empty, and drops a batch that fails.
 """
 
 import os
@@ -22,8 +25,8 @@ from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study
 from detlab.tracking.runs.run_record import RunRecord
 
-RELAY_AFTER_SECONDS = 10.0
-"""A shorter training is over before anybody could watch it, and starting the relay would cost a share of its time."""
+UPLOAD_AFTER_SECONDS = 10.0
+"""A shorter training is over before anybody could watch it, and starting the uploader would slow it down."""
 
 
 class Progress(BaseModel):
@@ -34,26 +37,37 @@ class Progress(BaseModel):
 
 
 class Outbox:
-    """The folder through which a lab's trainings talk to its relay."""
+    """The folder through which a lab's trainings talk to its uploader."""
 
     def __init__(self, lab: Lab) -> None:
         self.folder = lab.state / "live"
-        self.relay_lock = FileLock(self.folder / "relay.lock", timeout=0)
+        self.uploader_lock = FileLock(self.folder / "uploader.lock", timeout=0)
         self.writing_lock = FileLock(self.folder / "writing.lock")
-        """Held while writing runs, so that the relay and `publish` never both make the same one."""
-        self.dismissal = self.folder / "dismissed"
-        """Tells the relay that no further training is about to start."""
+        """Held while writing runs, so that the uploader and `publish` never both make the same one."""
+        self.closed = self.folder / "closed"
+        """Tells the uploader that no further training is about to start."""
 
     def files(self) -> list[Path]:
         return sorted(self.folder.glob("run-*.json"))
 
+    def close(self) -> None:
+        if self.folder.exists():
+            self.closed.touch()
+
 
 class LiveRun:
+    """Shows one training in MLflow for the length of a `with` block. It never waits for MLflow, and never fails.
+
+    Example:
+        >>> with LiveRun(lab, study, job, origin) as live:
+        ...     live.epoch({"epoch": 1, "loss/box": 2.5})
+    """
+
     def __init__(self, lab: Lab, study: Study, job: Job, origin: Origin) -> None:
         self._lab, self._outbox = lab, Outbox(lab)
-        self._progress = Progress(entry=RunRecord.of_training(study.name, job.name, job.seed, origin), pid=os.getpid())
+        self._progress = Progress(entry=RunRecord.of_training(study.name, job, origin), pid=os.getpid())
         self._file = self._outbox.folder / f"run-{value_digest([study.name, self._progress.entry.identity])[:16]}.json"
-        self._timer = threading.Timer(RELAY_AFTER_SECONDS, self._start_relay)
+        self._timer = threading.Timer(UPLOAD_AFTER_SECONDS, self._start_uploader)
 
     def __enter__(self) -> Self:
         self._save()
@@ -79,12 +93,12 @@ class LiveRun:
         with suppress(OSError):
             write_text(self._file, self._progress.model_dump_json())
 
-    def _start_relay(self) -> None:
+    def _start_uploader(self) -> None:
         with suppress(OSError, Timeout):
-            self._outbox.dismissal.unlink(missing_ok=True)
-            with self._outbox.relay_lock:
+            self._outbox.closed.unlink(missing_ok=True)
+            with self._outbox.uploader_lock:
                 pass
-            with (self._outbox.folder / "relay.log").open("w") as log:
+            with (self._outbox.folder / "uploader.log").open("w") as log:
                 # In a session of its own, since it also serves the trainings after this one.
                 subprocess.Popen(
                     [sys.executable, "-m", "detlab.tracking.runs.uploader"],

@@ -8,12 +8,16 @@ from pydantic import BaseModel
 
 from detlab.files import value_digest
 from detlab.models.model_card import Origin
+from detlab.study.schema import Job
 
 
 class RunRecord(BaseModel):
     experiment: str
     name: str
     identity: str
+    """For a training, its `origin.key`: the same in every lab, on every machine and under any name."""
+    weights: Path | None = None
+    """A finished training's. One that is repeated on other hardware can give other weights, and is another run."""
     settings: dict[str, str] = {}
     tags: dict[str, str] = {}
     history: list[dict[str, float | None]] = []
@@ -25,12 +29,12 @@ class RunRecord(BaseModel):
     """Whatever changes when an artifact does. Hashing every model itself would slow an idle `dvc repro`."""
 
     @classmethod
-    def of_training(cls, experiment: str, name: str, seed: int, origin: Origin) -> "RunRecord":
+    def of_training(cls, experiment: str, job: Job, origin: Origin) -> "RunRecord":
         tags = {
-            "detlab.run": name,
+            "detlab.run": job.name,
             "detlab.dataset": origin.data,
             "detlab.code": origin.code,
-            "detlab.teacher": origin.teacher,
+            "detlab.teacher": job.teacher,
             "detlab.hardware": origin.hardware,
             "detlab.precision": origin.precision,
             "mlflow.source.name": "detlab",
@@ -39,16 +43,16 @@ class RunRecord(BaseModel):
         }
         return cls(
             experiment=experiment,
-            name=f"{name}-{seed}",
-            identity=f"{name}-{seed}:{origin.key}",
-            settings=dict(_flatten(origin.settings | {"run": name, "seed": seed})),
+            name=f"{job.name}-{job.seed}",
+            identity=origin.key,
+            settings=dict(_flatten(origin.settings | {"seed": job.seed})),
             tags={key: value for key, value in tags.items() if value},
         )
 
     @property
     def digest(self) -> str:
-        """The hash of the contents, wherever the files lie."""
-        return value_digest([self.model_dump(exclude={"artifacts"}), sorted(self.artifacts)])
+        """The hash of the contents, wherever the files are."""
+        return value_digest([self.model_dump(exclude={"artifacts", "weights"}), sorted(self.artifacts)])
 
 
 def _flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -11,15 +11,15 @@ from filelock import Timeout
 from detlab.errors import InputError
 from detlab.study.lab import Lab
 from detlab.tracking.runs import writing
-from detlab.tracking.runs.ledger import PUBLISHED
-from detlab.tracking.runs.live import RELAY_AFTER_SECONDS, Outbox, Progress
+from detlab.tracking.runs.live import UPLOAD_AFTER_SECONDS, Outbox, Progress
+from detlab.tracking.runs.published import PUBLISHED
 from detlab.tracking.store import Store
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 PAUSE_SECONDS = 2.0
-LINGER_SECONDS = 2 * RELAY_AFTER_SECONDS
+LINGER_SECONDS = 2 * UPLOAD_AFTER_SECONDS
 """Long enough for the next training to start, which then shares this process's import of MLflow."""
 
 
@@ -30,11 +30,11 @@ class Uploader:
 
     def serve(self) -> None:
         last_active = time.monotonic()
-        with suppress(Timeout), self._outbox.relay_lock:
+        with suppress(Timeout), self._outbox.uploader_lock:
             while self._outbox.folder.exists():
                 if any(progress.status == "RUNNING" for progress in self._read().values()):
                     last_active = time.monotonic()
-                elif self._outbox.dismissal.exists() or time.monotonic() - last_active > LINGER_SECONDS:
+                elif self._outbox.closed.exists() or time.monotonic() - last_active > LINGER_SECONDS:
                     return
                 try:
                     with self._store.connect() as client, self._outbox.writing_lock:

@@ -1,4 +1,7 @@
-"""A stored model as MLflow's `pyfunc`: encoded images in, boxes in their pixels out."""
+"""A stored model as MLflow's `pyfunc`: encoded images in, boxes in their pixels out.
+
+Every registered version names this module as its loader, so it must keep its place.
+"""
 
 import tempfile
 from pathlib import Path
