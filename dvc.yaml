@@ -1,10 +1,14 @@
-# The one DAG, the same for every study. Describe the study in params.yaml.
+# The one DAG of every study. Describe the study in params.yaml.
 #
 # `check` reads params.yaml and writes, for each later stage, one file in runs/inputs with exactly the settings, user
-# files and detlab source code that the stage runs on. A stage reruns when its file changes, and not otherwise.
+# files and code that the stage runs on. A stage reruns when its file changes, and not otherwise.
+vars:
+  # Written by detlab from the runs whose `weights` name another run.
+  - starts_from: {}
+
 stages:
   check:
-    cmd: detlab stage check
+    cmd: detlab stage check 2
     always_changed: true
     params:
       - params.yaml:
@@ -22,13 +26,24 @@ stages:
     deps: [runs/inputs/curate.json, data/fetched]
     outs: [data/curated]
 
+  start:
+    foreach: ${starts_from}
+    do:
+      cmd: detlab stage start '${key}'
+      deps:
+        - runs/inputs/start.json
+        - ${item}
+      outs:
+        - runs/starts/${key}.json
+
   teacher:
     matrix:
       run: ${teachers}
     cmd: detlab stage teacher '${item.run}'
     deps:
       - runs/inputs/runs/${item.run}.json
-      - data/curated/record.npz
+      - runs/starts/${item.run}.json
+      - data/curated/training.json
     outs:
       - runs/teachers/${item.run}
 
@@ -39,7 +54,8 @@ stages:
     cmd: detlab stage train '${item.run}' '${item.seed}'
     deps:
       - runs/inputs/runs/${item.run}.json
-      - data/curated/record.npz
+      - runs/starts/${item.run}-${item.seed}.json
+      - data/curated/training.json
     outs:
       - runs/models/${item.run}-${item.seed}
 
@@ -57,7 +73,8 @@ stages:
     deps:
       - runs/inputs/runs/${item.run}.json
       - runs/lessons/${item.run}.json
-      - data/curated/record.npz
+      - runs/starts/${item.run}-${item.seed}.json
+      - data/curated/training.json
     outs:
       - runs/models/${item.run}-${item.seed}
 

@@ -1,4 +1,4 @@
-"""Faults that the user can cure. Commands print them with no traceback and exit with status 2."""
+"""Faults that the user can fix. Commands print them with no traceback and exit with status 2."""
 
 import difflib
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ BAD_INPUT = 2
 
 
 class InputError(ValueError):
-    """The message names the file, line or key, and the cure. Running again unchanged cannot help."""
+    """The message names the file, line or key, and the fix. Running again unchanged cannot help."""
 
 
 def refuse_newer(found: int, known: int, what: object) -> None:

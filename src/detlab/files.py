@@ -7,6 +7,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,19 @@ def path_digest(path: Path) -> str:
     members = (member for member in path.rglob("*") if member.is_file() and member.name != SEAL)
     members = (member for member in members if "__pycache__" not in member.parts)
     return value_digest({member.relative_to(path).as_posix(): file_digest(member) for member in members})
+
+
+@cache
+def _digest_at(path: Path, *_version: int) -> str:
+    return file_digest(path)
+
+
+def content_digest(path: Path) -> str:
+    """`path_digest`, read once however many runs share a large file."""
+    if path.is_dir():
+        return path_digest(path)
+    status = path.stat()
+    return _digest_at(path, status.st_size, status.st_ctime_ns, status.st_ino)
 
 
 def remove(path: Path) -> None:

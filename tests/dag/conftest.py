@@ -51,6 +51,15 @@ class Driver:
         """The stages whose commands ran, but for those that always do."""
         return set(re.findall(r"Running stage '(.+)'", self("dvc", "repro", *targets).stdout)) - ALWAYS
 
+    def trained(self, *targets):
+        """The labels of the models that `dvc repro` really trained."""
+        return set(re.findall(r"^(\S+)  (?:starting|resuming)", self("dvc", "repro", *targets).stdout, re.MULTILINE))
+
+    def reasons(self, cwd=None):
+        """Why `detlab plan` says that each waiting training will run."""
+        done = self.run("detlab", "plan", "--json", cwd=cwd or self.root, env=self.env)
+        return {stage["name"]: stage["reason"] for stage in json.loads(done.stdout)["stages"] if stage["reason"]}
+
     def waiting(self):
         stages = json.loads(self("detlab", "plan", "--json").stdout)["stages"]
         return {stage["name"] for stage in stages if not stage["cached"]}

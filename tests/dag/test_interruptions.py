@@ -68,7 +68,7 @@ def test_an_edit_made_while_a_run_trains_is_never_cached_as_its_input(lab):
             stage.resume()
         return dvc.communicate()[0], dvc.returncode
 
-    output, status = train_while(lambda: (lab.root / "blocks.py").write_text(BLOCKS + "# edited"), "epoch 1/8")
+    output, status = train_while(lambda: (lab.root / "blocks.py").write_text(BLOCKS + "EDITED = True"), "epoch 1/8")
     assert status and "was edited after" in output
     assert not (lab.root / "runs/models/own-0").exists()
 

@@ -37,6 +37,17 @@ def test_init_applies_the_data_and_settings_and_commits(run, tmp_path):
     assert run("git", "status", "--porcelain", cwd=tmp_path / "lab").stdout == ""
 
 
+def test_init_joins_the_repository_that_it_is_in_and_commits_only_its_own_files(run, tmp_path):
+    run("git", "init", cwd=tmp_path)
+    (tmp_path / "staged.txt").write_text("not ready")
+    run("git", "add", "staged.txt", cwd=tmp_path)
+    run("detlab", "init", "studies/first", cwd=tmp_path)
+    assert not (tmp_path / "studies/first/.git").exists()
+    assert run("git", "status", "--porcelain", cwd=tmp_path).stdout == "A  staged.txt\n"
+    run("dvc", "repro", "check", cwd=tmp_path / "studies/first")
+    assert "to run  teacher@" in run("detlab", "plan", cwd=tmp_path / "studies/first/runs").stdout
+
+
 def test_init_writes_nothing_when_it_refuses(run, tmp_path):
     assert "Did you mean 'demo'?" in run("detlab", "init", tmp_path / "lab", "--study", "dmo", status=2).stderr
     assert "train.epochs" in run("detlab", "init", tmp_path / "lab", "--set", "train.epochs=many", status=2).stderr

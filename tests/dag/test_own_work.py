@@ -37,7 +37,7 @@ def test_a_checkpoint_with_other_classes_teaches_and_starts_a_model_with_a_users
     lab = new_lab(STUDY)
     given = DetectionModel("yolo11n.yaml", nc=3, verbose=False)
     given.names = dict(enumerate(["zebra", "car", "kite"]))
-    torch.save({"model": given, "train_args": {"imgsz": 64}}, lab.root / "given.pt")
+    torch.save({"model": given, "train_args": {"imgsz": 96}}, lab.root / "given.pt")
     stock = (ROOT / "cfg/models/11/yolo11.yaml").read_text()
     (lab.root / "mine.yaml").write_text(stock.replace("[-1, 2, C2PSA, [1024]]", "[-1, 1, Gain, []]"))
     (lab.root / "blocks.py").write_text(BLOCKS)
@@ -47,7 +47,8 @@ def test_a_checkpoint_with_other_classes_teaches_and_starts_a_model_with_a_users
     results = json.loads((lab.root / "reports/results.json").read_text())
     assert {run["name"]: run["teacher"] for run in results["runs"]} == {"given": None, "mine": "given"}
     assert [export["status"] for export in results["exports"]] == ["passed"]
+    assert json.loads((lab.root / "runs/teachers/given/model.json").read_text())["image_size"] == 64
     assert json.loads((lab.root / "runs/teachers/given/history.json").read_text()) == []
     assert "given.pt" in json.loads((lab.root / "runs/models/mine-0/model.json").read_text())["origin"]["transferred"]
-    (lab.root / "blocks.py").write_text(BLOCKS + "# edited\n")
+    (lab.root / "blocks.py").write_text(BLOCKS + "EDITED = True\n")
     assert {stage for stage in lab.waiting() if "@" in stage} == {"distill@mine-0", "benchmark@cpu"}

@@ -3,8 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detlab.errors import InputError
+from detlab.stages.recipe import first_defaults, flat_settings
 from detlab.study.presets import compose
 from detlab.study.reading import read_study
+from detlab.study.schema import Student
 from detlab.study.train import TrainSettings
 
 STUDY = """seeds: [0, 1]
@@ -87,3 +89,9 @@ def test_a_fault_in_the_shared_recipe_is_named_once_and_not_for_each_run():
 
 def test_a_crop_is_never_larger_than_the_image():
     assert [TrainSettings(image_size=side, crop=256).window for side in (128, 640)] == [128, 256]
+
+
+def test_every_setting_has_its_first_default_on_record():
+    """Add a new setting to that file, and never change a line of it: every stored model's identity rests on them."""
+    settings = flat_settings(Student(model="yolo11n", teacher="any"))
+    assert {key for key, _, _ in settings} - {"model"} == first_defaults().keys()

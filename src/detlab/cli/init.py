@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def add_study_changes(parser: ArgumentParser) -> None:
-    parser.add_argument("--data", type=Path, metavar="PATH", help="a dataset folder, in place of the study's source")
+    parser.add_argument("--data", metavar="PATH", help="a dataset's folder, its data.yaml, or fiftyone:NAME")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change one setting")
     parser.add_argument("--table", action="append", default=[], metavar="NAME", help="keep only these tables' runs")
 

@@ -95,7 +95,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
             raise
-        print(f"detlab: {error}. Finished work is kept; mend this and run the command again.", file=sys.stderr)
+        print(f"detlab: {error}. Finished work is kept; fix this and run the command again.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -1,4 +1,4 @@
-"""Check the study, and show which stages `dvc repro` would run.
+"""Check the study, and show which stages `dvc repro` would run, and why each training would.
 
 Example: detlab plan --estimate
 """
@@ -34,11 +34,12 @@ def run(args: Namespace) -> dict[str, Any]:
     if not args.json:
         for step in steps:
             length = f"  {hours[step.name]:.2f} h" if step.name in hours else ""
-            print(f"{'cached' if step.cached else 'to run'}  {step.name}{length}")
+            reason = f"  ({step.reason})" if step.reason else ""
+            print(f"{'cached' if step.cached else 'to run'}  {step.name}{length}{reason}")
         print(f"{len(waiting)} of {len(steps)} stages to run, {len(jobs)} of them trainings.")
         if hours:
             print(f"Training will take about {sum(hours.values()):.2f} hours here, one run at a time, uncompiled.")
     return {
-        "stages": [{"name": step.name, "cached": step.cached, "hours": hours.get(step.name)} for step in steps],
+        "stages": [{**vars(step), "hours": hours.get(step.name)} for step in steps],
         "hours": sum(hours.values()) if args.estimate else None,
     }

@@ -1,7 +1,8 @@
-"""DVC's own graph, and its own verdict on whether a stage has to run."""
+"""DVC's own graph, as the flow walks it."""
 
 from typing import Any
 
+from detlab.project.plan import is_stale
 from detlab.study.schema import Study
 
 
@@ -11,10 +12,10 @@ def kind_of(stage: str) -> str:
 
 class Graph:
     def __init__(self, repo: Any, study: Study) -> None:
-        self._stages = {stage.addressing: stage for stage in repo.index.stages}
+        self._stages = {stage.name: stage for stage in repo.index.stages if stage.cmd}
         self.has_remote = bool(repo.config["core"].get("remote"))
         self.upstream = {
-            name: [before.addressing for before in repo.index.graph.successors(stage)]
+            name: [before.name for before in repo.index.graph.successors(stage) if before.cmd]
             for name, stage in self._stages.items()
         }
         """In the order of dvc.yaml."""
@@ -35,8 +36,5 @@ class Graph:
         return list(found)
 
     def is_stale(self, name: str) -> bool:
-        """Asked once its upstream has ended. It is `Stage.changed` without the lock, which running stages need."""
-        stage = self._stages[name]
-        if stage.always_changed or stage.is_callback or stage.changed_stage():
-            return True
-        return any(entry.status() for entry in (*([] if stage.frozen else stage.deps), *stage.outs))
+        """Asked once its upstream has ended."""
+        return is_stale(self._stages[name])

@@ -1,15 +1,24 @@
-"""Which of DVC's stages have work to do, worked out without running any."""
+"""Which of DVC's stages have work to do, and why, worked out without running any."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from detlab.files import json_text
+from detlab.project.reasons import why_train
 from detlab.project.repository import open_project
-from detlab.stages import inputs, train
+from detlab.stages import curate, inputs, resolve, train
+from detlab.stages.identity import Trainings
+from detlab.stages.model_store import ModelStore
+from detlab.stages.parents import parents
 from detlab.study.lab import Lab
-from detlab.study.schema import Study
+from detlab.study.schema import Job, Study
+
+if TYPE_CHECKING:
+    from detlab.data.record import Dataset
 
 _EMPTY_FOLDER = f"{hashlib.md5(b'[]', usedforsecurity=False).hexdigest()}.dir"
 
@@ -18,57 +27,107 @@ _EMPTY_FOLDER = f"{hashlib.md5(b'[]', usedforsecurity=False).hexdigest()}.dir"
 class Step:
     name: str
     cached: bool
+    reason: str | None = None
+    """Why a training will run."""
+
+
+def _present_hash(dependency: Any) -> str | None:
+    return dependency.get_hash().value if dependency.exists else None
+
+
+def is_recorded(stage: Any, hash_of: Callable[[Any], str | None] = _present_hash) -> bool:
+    """Whether dvc.lock has the stage with these inputs, and DVC's cache has its outputs."""
+    if stage.always_changed or stage.is_callback or stage.changed_stage():
+        return False
+    if not stage.frozen and any(hash_of(dependency) != dependency.hash_info.value for dependency in stage.deps):
+        return False
+    return not any(output.use_cache and output.changed_cache() for output in stage.outs)
+
+
+def is_stale(stage: Any) -> bool:
+    """Whether `dvc repro` would do anything for the stage, once those before it have ended."""
+    return not is_recorded(stage) or any(output.status() for output in stage.outs)
 
 
 def plan(lab: Lab, study: Study) -> list[Step]:
     """Every stage, in an order in which they can run."""
     import networkx
 
-    with open_project(lab) as repo:
+    with open_project(lab, study) as repo:
         graph = repo.index.graph.reverse()
         position = {stage: index for index, stage in enumerate(repo.index.stages)}
         planner = _Planner(lab, study)
-        steps = []
-        for stage in networkx.lexicographical_topological_sort(graph, key=position.get):
-            steps.append(Step(stage.addressing, planner.is_cached(stage)))
+        steps = [planner.step(stage) for stage in networkx.lexicographical_topological_sort(graph, key=position.get)]
+    if any(step.reason for step in steps) and planner.dataset:
+        train.check_against_data(planner.trainings, planner.dataset)
     return steps
 
 
 class _Planner:
-    """Follows `dvc repro`'s own decisions, on the files that `check` and `resolve` would write."""
+    """Follows `dvc repro`'s own decisions, on the files that its small stages would write."""
 
     def __init__(self, lab: Lab, study: Study) -> None:
         self.lab, self.study = lab, study
-        self.texts = {lab.inputs / name: text for name, text in inputs.render(lab, study).items()}
+        self.jobs, self.parents = {job.stage: job for job in study.jobs}, parents(lab, study)
+        self.frozen = {lab.inputs / name: text for name, text in inputs.render(lab, study).items()}
+        self.texts = self.frozen | {lab.start(job.folder): json_text(None) for job in study.jobs}
         self.changing: set[Path] = set()
         """Outputs whose next content is not known yet."""
         # `check` makes these folders, which a clone lacks while they are empty.
         folders = (lab.teachers, lab.models, lab.benchmarks)
         self.hashes: dict[Path, Any] = {folder: _EMPTY_FOLDER for folder in folders if not folder.exists()}
 
-    def is_cached(self, stage: Any) -> bool:
-        kind, _, argument = stage.addressing.partition("@")
+    def step(self, stage: Any) -> Step:
+        name = getattr(stage, "name", None) or stage.addressing  # `addressing` depends on the working folder.
+        kind, _, argument = name.partition("@")
         if kind == "check":
-            return all(path.is_file() and path.read_text("utf-8") == text for path, text in self.texts.items())
+            return Step(name, all(path.is_file() and path.read_text("utf-8") == t for path, t in self.frozen.items()))
+        if name in self.jobs:
+            return self._training(stage, self.jobs[name])
         if kind == "resolve":
-            self._foresee_lessons()
+            self.texts |= {self.lab.lessons / file: text for file, text in resolve.render(self.trainings).items()}
+        if kind == "start":
+            self.texts[self.lab.start(argument)] = json_text(self.trainings.digest(self.parents[argument]))
         known = not any(self._is_changing(Path(dependency.fs_path)) for dependency in stage.deps)
-        if stage.always_changed:
+        if stage.always_changed and kind in inputs.STAGES:
             arguments = [argument] if argument else []
             cached = known and not inputs.module_of(kind).pending(self.lab, self.study, *arguments)
         else:
-            cached = known and (self._is_recorded(stage) or self._is_restorable(stage))
-        if not cached and kind != "resolve":
+            cached = known and is_recorded(stage, self._hash)
+        if not cached:
             self.changing.update(Path(output.fs_path) for output in stage.outs)
-        return cached
+        return Step(name, cached)
 
-    def _foresee_lessons(self) -> None:
-        for name, student in self.study.students.items():
-            path = self.lab.lessons / f"{name}.json"
-            if self.lab.teachers / student.teacher in self.changing:
-                self.changing.add(path)
-            else:
-                self.texts[path] = json_text(train.lesson(self.lab, self.study, student.teacher))
+    @cached_property
+    def dataset(self) -> "Dataset | None":
+        """The data that the trainings will meet, where it can be known. First asked for after `curate`'s step."""
+        from detlab.data.record import Dataset
+
+        if self.lab.curated not in self.changing:
+            return Dataset.load(self.lab.record) if self.lab.record.is_file() else None
+        has_models = (
+            any(map(Path.exists, map(self.lab.model, self.jobs.values()))) or ModelStore(self.lab).folder.exists()
+        )
+        return curate.preview(self.lab, self.study) if has_models else None
+
+    @cached_property
+    def trainings(self) -> Trainings:
+        if self.lab.curated not in self.changing:
+            return Trainings(self.lab, self.study, foresee=True)
+        from detlab.data.training_set import FINGERPRINT, fingerprint
+
+        data = fingerprint(self.dataset) if self.dataset else "unknown"
+        self.texts[self.lab.curated / FINGERPRINT] = json_text(data)
+        return Trainings(self.lab, self.study, data, foresee=True)
+
+    def _training(self, stage: Any, job: Job) -> Step:
+        trainings = self.trainings
+        if is_recorded(stage, self._hash):
+            return Step(job.stage, True)
+        self.changing.add(self.lab.model(job))
+        if trainings.is_finished(job) or trainings.kept(job):
+            return Step(job.stage, True)
+        return Step(job.stage, False, why_train(trainings, job, lambda: self.dataset))
 
     def _is_changing(self, path: Path) -> bool:
         return not self.changing.isdisjoint((path, *path.parents)) or (
@@ -80,30 +139,5 @@ class _Planner:
         if path in self.texts:
             return hashlib.md5(self.texts[path].encode(), usedforsecurity=False).hexdigest()
         if path not in self.hashes:
-            self.hashes[path] = dependency.get_hash().value if dependency.exists else None
+            self.hashes[path] = _present_hash(dependency)
         return self.hashes[path]
-
-    def _is_recorded(self, stage: Any) -> bool:
-        """The lock file has these inputs, and their outputs are in place or in DVC's cache."""
-        if stage.changed_stage() or any(self._hash(dep) != dep.hash_info.value for dep in stage.deps):
-            return False
-        return all(not output.changed_cache() for output in stage.outs)
-
-    def _is_restorable(self, stage: Any) -> bool:
-        """DVC's run cache holds these inputs from an earlier state of the study. It has no public look-up."""
-        from dvc.stage.cache import _get_cache_hash
-
-        if any(output.persist for output in stage.outs):
-            return False
-        entry = {
-            "cmd": stage.cmd,
-            "deps": [
-                {"path": dep.def_path, "hash": "md5", "md5": self._hash(dep)}
-                for dep in sorted(stage.deps, key=lambda dep: dep.def_path)
-            ],
-            "outs": [{"path": path} for path in sorted(output.def_path for output in stage.outs)],
-        }
-        if not Path(stage.repo.stage_cache._get_cache_dir(_get_cache_hash(entry, key=True))).is_dir():
-            return False
-        self.changing.update(Path(output.fs_path) for output in stage.outs)
-        return True

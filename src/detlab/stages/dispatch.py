@@ -1,21 +1,17 @@
 """Runs one stage for DVC, with the guards that every stage needs."""
 
-import os
-import threading
-import time
-from contextlib import nullcontext, suppress
-
-import psutil
+from contextlib import nullcontext
 
 from detlab.errors import InputError
 from detlab.files import write_text
-from detlab.stages import check, inputs, train
-from detlab.study import devices
+from detlab.stages import check, identity, inputs
+from detlab.stages.dvc_process import exit_with_dvc
+from detlab.study import dag, devices
 from detlab.study.lab import Lab
 
 
 def run_stage(lab: Lab, stage: str, args: list[str]) -> None:
-    _exit_with_dvc()
+    exit_with_dvc()
     refusal = lab.refusal(f"{stage}@{'-'.join(args)}" if args else stage)
     refusal.unlink(missing_ok=True)
     try:
@@ -26,6 +22,7 @@ def run_stage(lab: Lab, stage: str, args: list[str]) -> None:
 
 
 def _run(lab: Lab, stage: str, args: list[str]) -> None:
+    dag.refuse_outdated(lab)
     if stage == "check":
         check.run(lab)
         return
@@ -40,26 +37,4 @@ def _run(lab: Lab, stage: str, args: list[str]) -> None:
         module.run(lab, study, *args)
     inputs.verify(lab, study, stage, *args[:1])
     if stage == "evaluate":
-        train.forget_finished(lab, study)
-
-
-def _exit_with_dvc() -> None:
-    """A stage that outlived a killed DVC would work beside its own replacement, and never be recorded."""
-    if "DVC_STAGE" not in os.environ:
-        return
-    watched = []
-    for ancestor in psutil.Process().parents():
-        watched.append(ancestor)
-        if "DVC_STAGE" not in ancestor.environ():
-            break
-
-    def watch() -> None:
-        with suppress(psutil.NoSuchProcess):
-            while all(process.is_running() and process.status() != psutil.STATUS_ZOMBIE for process in watched):
-                time.sleep(0.5)
-        for child in psutil.Process().children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                child.kill()
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+        identity.forget_finished(lab, study)

@@ -4,20 +4,20 @@
 on the originals would file a result under whatever they had been edited into meanwhile.
 """
 
-from functools import cache
 from importlib import import_module
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from detlab.errors import InputError
-from detlab.files import file_digest, json_text, path_digest, read_json
+from detlab.files import content_digest, json_text, read_json  # noqa: F401
+from detlab.stages.source_code import own_code_digest
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
 from detlab.study.statements import code_digest, statements
 
 TRAININGS = ("teacher", "train", "distill")
-SINGLE = ("fetch", "curate", "resolve", "evaluate", "export", "report")
+SINGLE = ("fetch", "curate", "resolve", "start", "evaluate", "export", "report")
+"""The stages that have one file of inputs."""
 STAGES = ("check", *SINGLE, *TRAININGS, "benchmark", "publish")
 SNAPSHOT = "study.json"
 
@@ -26,27 +26,18 @@ def module_of(stage: str) -> ModuleType:
     return import_module(f"detlab.stages.{'train' if stage in TRAININGS else stage}")
 
 
-@cache
-def _digest_at(path: Path, *_version: int) -> str:
-    return file_digest(path)
-
-
-def content_digest(path: Path) -> str:
-    """`path_digest`, read once however many runs share a large file."""
-    if path.is_dir():
-        return path_digest(path)
-    status = path.stat()
-    return _digest_at(path, status.st_size, status.st_ctime_ns, status.st_ino)
-
-
 def describe(lab: Lab, study: Study, stage: str, *args: str) -> dict[str, Any]:
     module = module_of(stage)
-    return {"code": code_digest(module.__name__), "settings": module.inputs(lab, study, *args)}
+    if stage in TRAININGS:
+        return dict(module.inputs(lab, study, *args))
+    # `curate` needs the images, which a clone may lack, so an upgrade runs it again only by its own version number.
+    code = own_code_digest(lab, module.__name__) if stage == "curate" else code_digest(module.__name__)
+    return {"code": code, "settings": module.inputs(lab, study, *args)}
 
 
 def _file_of(stage: str, *args: str) -> str:
     folder = "runs" if stage in TRAININGS else "targets"
-    return f"{folder}/{args[0]}.json" if args else f"{stage}.json"
+    return f"{folder}/{args[0]}.json" if args and stage not in SINGLE else f"{stage}.json"
 
 
 def render(lab: Lab, study: Study) -> dict[str, str]:
@@ -70,7 +61,7 @@ def verify(lab: Lab, study: Study, stage: str, *args: str) -> None:
     frozen = read_json(lab.inputs / _file_of(stage, *args))
     now = describe(lab, study, stage, *args)
     if json_text(now) != json_text(frozen):
-        what = "detlab's source code" if now["code"] != frozen["code"] else "a file that it reads"
+        what = "detlab's source code" if now.get("code") != frozen.get("code") else "a file that it reads"
         raise InputError(
             f"{' '.join((stage, *args))}: {what} was edited after `dvc repro` began, so no result is recorded. "
             "Run `dvc repro` again. If you undo the edit first, a training goes on from its last epoch."

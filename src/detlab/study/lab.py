@@ -9,6 +9,7 @@ from detlab.errors import InputError
 from detlab.study import machine
 from detlab.study.data import NAMED_SOURCES, DataSettings
 from detlab.study.schema import Job, Teacher
+from detlab.study.sources import images_folder
 
 
 @dataclass(frozen=True)
@@ -84,13 +85,7 @@ class Lab:
 
     def images(self, data: DataSettings) -> Path:
         """The folder on this machine that the record's file names start from."""
-        if data.source == "demo":
-            return self.fetched / "scenes"
-        if data.keep_copy:
-            return self.fetched / "copy"
-        if data.source in NAMED_SOURCES:
-            return machine.cache_folder() / "datasets" / data.source
-        return self.home / Path(machine.DATA.get() or data.source).expanduser()
+        return images_folder(self, data)
 
     @property
     def inputs(self) -> Path:
@@ -101,9 +96,9 @@ class Lab:
         """Holds the hash of each student's teacher."""
         return self.root / "runs/lessons"
 
-    def start(self, label: str) -> Path:
+    def start(self, folder: str) -> Path:
         """Names the model that a training starts from, if that is another run's."""
-        return self.root / "runs/starts" / f"{label}.json"
+        return self.root / "runs/starts" / f"{folder}.json"
 
     @property
     def teachers(self) -> Path:

@@ -8,6 +8,9 @@ from pathlib import Path
 import detlab
 from detlab.errors import InputError, nearest
 from detlab.files import file_digest, write_text
+from detlab.study import dag
+from detlab.study.data import FIFTYONE
+from detlab.study.sources import source_argument
 from detlab.study.grid import keep_tables
 from detlab.study.lab import Lab
 from detlab.study.reading import assign, read_document, validate, yaml
@@ -24,15 +27,19 @@ def presets() -> dict[str, Path]:
     return {path.stem: path for path in sorted((SHIPPED / "pipelines").glob("*.yaml"))}
 
 
-def compose(name: str, data: Path | None = None, assignments: Sequence[str] = (), tables: Sequence[str] = ()) -> str:
+def shipped_dag() -> str:
+    return dag.with_starts((SHIPPED / "dvc.yaml").read_text(encoding="utf-8"), {})
+
+
+def compose(name: str, data: str | None = None, assignments: Sequence[str] = (), tables: Sequence[str] = ()) -> str:
     """A preset's text with the user's changes, comments kept."""
     if name not in presets():
         raise InputError(f"There is no study '{name}'. {nearest(name, presets())}")
     document = read_document(presets()[name])
     if data is not None:
-        if not data.exists():
+        document["data"]["source"] = source = source_argument(data)
+        if not source.startswith(FIFTYONE) and not Path(source).exists():
             raise InputError(f"--data: {data} does not exist. Give the folder that holds the dataset.")
-        document["data"]["source"] = str(data.resolve())
         document["data"].pop("demo", None)
     if tables:
         keep_tables(document, list(tables))
@@ -55,17 +62,19 @@ def create_lab(folder: Path, study: str) -> Lab:
         raise InputError("A lab is a git repository, and git is not installed. Install git.")
     lab = Lab(folder.resolve())
     _write_study(lab, study)
-    shutil.copyfile(SHIPPED / "dvc.yaml", lab.root / "dvc.yaml")
+    write_text(lab.dag, shipped_dag())
     write_text(lab.root / ".gitignore", "".join(f"{line}\n" for line in IGNORED))
     write_text(lab.root / ".dvc/config", DVC_CONFIG)
     write_text(lab.root / ".dvc/.gitignore", "/config.local\n/tmp\n/cache\n")
-    for command in (["init", "--quiet"], ["add", "."]):
+    # Status 1 means that the folder is in a repository which does not ignore it. The lab then joins that one.
+    joins = lab.git("check-ignore", "--quiet", "params.yaml").returncode == 1
+    for command in [["add", "."]] if joins else [["init", "--quiet"], ["add", "."]]:
         if (done := lab.git(*command)).returncode:
             raise InputError(f"`git {command[0]}` failed in {lab.root}: {done.stderr.strip()}")
     # DVC's experiments need a first commit, also where git has not been told who the user is.
     anonymous = lab.git("var", "GIT_COMMITTER_IDENT").returncode
     identity = ["-c", "user.name=detlab", "-c", "user.email="] if anonymous else []
-    if (done := lab.git(*identity, "commit", "--quiet", "--message", "Start the lab")).returncode:
+    if (done := lab.git(*identity, "commit", "--quiet", "--message", "Start the lab", "--", ".")).returncode:
         print(f"The lab's files are staged but not committed: {done.stderr.strip()}")
     return lab
 

@@ -64,6 +64,11 @@ class Job:
         return f"{self.name}-{self.seed}"
 
     @property
+    def folder(self) -> str:
+        """The name of its model's folder, which also follows the `@` in its stages' names."""
+        return self.name if isinstance(self.run, Teacher) else self.label
+
+    @property
     def stage(self) -> str:
         if isinstance(self.run, Teacher):
             return f"teacher@{self.name}"

@@ -1,0 +1,73 @@
+"""Writes into a study of an earlier release the settings that keep its meaning, each with its reason."""
+
+import io
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ruamel.yaml.comments import CommentedMap
+
+from detlab.data.record import Dataset
+from detlab.data.training_set import fingerprint
+from detlab.errors import InputError
+from detlab.files import write_text
+from detlab.stages import curate, fetch
+from detlab.study.lab import Lab
+from detlab.study.reading import read_document, yaml
+from detlab.study.schema import RUN_SECTIONS, Study
+
+
+class Setting(NamedTuple):
+    place: tuple[str, ...]
+    value: Any
+    reason: str
+
+
+_LATENCY = Setting(
+    ("registry", "latency_figure"), "network_p50", "as in detlab 0.1.0; the default is now the p95 from image to boxes"
+)
+_COPIES = Setting(
+    ("data", "keep_resaved_copies"), True, "as in detlab 0.1.0; by default, copies of validation images are now dropped"
+)
+_READ_OTHERWISE = "detlab 0.1.0 read the training data differently; remove this line to train on it as it is read now"
+
+
+def _preview(lab: Lab, study: Study) -> str | None:
+    """The fingerprint of the training set that this release makes."""
+    try:
+        dataset = curate.preview(lab, study)
+    except InputError:
+        return "refused"
+    return fingerprint(dataset) if dataset else None
+
+
+def _for_data(lab: Lab, study: Study) -> Iterator[Setting]:
+    if study.data.source == "demo" or not lab.record.is_file():
+        return
+    trained_on = fingerprint(Dataset.load(lab.record))
+    if (now := _preview(lab, study)) == trained_on:
+        return
+    with_copies = study.model_copy(update={"data": study.data.model_copy(update={"keep_resaved_copies": True})})
+    if now is None or (then := _preview(lab, with_copies)) != now:
+        yield _COPIES
+    # Where the user has changed the data since the last run, the trainings were due in any case.
+    if now is not None and then != trained_on and not fetch.pending(lab, study):
+        for section in RUN_SECTIONS:
+            for name, run in getattr(study, section).items():
+                if not run.is_checkpoint:
+                    yield Setting((section, name, "follow_data"), False, _READ_OTHERWISE)
+
+
+def write_old_defaults(lab: Lab, study: Study) -> None:
+    document, added = read_document(lab.params), False
+    for setting in [*([_LATENCY] if study.registry.max_latency_ms else []), *_for_data(lab, study)]:
+        section, (*parents, key) = document, setting.place
+        for parent in parents:
+            section = section.setdefault(parent, CommentedMap())
+            section.fa.set_block_style()
+        if key not in section:
+            section.insert(0, key, setting.value, setting.reason)
+            print(f"params.yaml: added {'.'.join(setting.place)}: {setting.reason}.")
+            added = True
+    if added:
+        yaml().dump(document, text := io.StringIO())
+        write_text(lab.params, text.getvalue())
