@@ -59,4 +59,4 @@ def test_the_resume_state_restores_its_training(release, tmp_path):
     torch.use_deterministic_algorithms(False)
     assert list(trainer.train(release)) == json.loads((release / "plain-0/history.json").read_bytes())
     finished = stored.load(release / "plain-0")[0].state_dict()
-    torch.testing.assert_close(trainer.optimizer.average.state_dict(), finished, rtol=0, atol=0)
+    torch.testing.assert_close(trainer.model.state_dict(), finished, rtol=0, atol=0)

@@ -31,10 +31,12 @@ class ImageCache:
 
     def __getitem__(self, index: int) -> Image:
         digest = self.split.digests[index]
-        width, height = self.sizes[index]
-        path = self.folder / digest[:2] / digest
-        with suppress(FileNotFoundError, ValueError):  # A truncated entry cannot take its shape, and is made again.
-            return np.fromfile(path, np.uint8).reshape(height, width, 3)
+        width, height = self.sizes[index].tolist()
+        # Each sample reads four images, and pathlib and `np.fromfile` would add a tenth to its cost.
+        path, image = f"{self.folder}/{digest[:2]}/{digest}", np.empty((height, width, 3), np.uint8)
+        with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            if file.readinto(image.data) == image.size and not file.read(1):  # An entry of another size is made again.
+                return image
         source = self.root / self.split.files[index]
         if not source.is_file():
             raise InputError(f"{source} is missing. Mount the data, or set {machine.DATA.name} to where it is.")
@@ -42,6 +44,6 @@ class ImageCache:
         if file_digest(source) != digest:
             raise InputError(f"{source} has changed since it was curated. Run `dvc repro` again.")
         if shutil.disk_usage(self.folder).free > RESERVE:
-            with replacing(path) as draft:
+            with replacing(Path(path)) as draft:
                 image.tofile(draft)
         return image

@@ -41,7 +41,7 @@ def _hours(lab: Lab, study: Study, job: Job, dataset: Dataset) -> float:
     recipe = job.run.train.model_copy(update={"compile": False})
     teacher = _untrained(lab, study.teachers[job.teacher], dataset) if job.teacher else None
     job = replace(job, run=job.run.model_copy(update={"train": recipe}))
-    trainer = Trainer(job, _untrained(lab, job.run, dataset), teacher, dataset, lab.images(study.data))
+    trainer = Trainer(job, _untrained(lab, job.run, dataset), teacher, dataset, lab.images(study.data), root=lab.root)
     steps = min(TIMED_STEPS, trainer.loader.steps)
     for _ in ("decodes the images and warms the kernels up", "is timed"):
         batches, started = trainer.loader.epoch(0), time.perf_counter()

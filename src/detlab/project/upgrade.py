@@ -4,12 +4,7 @@ import io
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-from ruamel.yaml.comments import CommentedMap
 from tqdm import tqdm
 
 from detlab.data.record import Dataset

@@ -30,6 +30,7 @@ _WITHOUT_EFFECT_ON_WEIGHTS = {
     *(f"train/{name}.py" for name in ("feasibility", "parts", "progress", "resume", "trial", "versions")),
     "train/augment/built_in.py",
     "data/limits.py",
+    "data/training_set.py",
 }
 
 
@@ -110,7 +111,9 @@ def source_of(run: Run) -> dict[str, str]:
     """The hash of each of detlab's files that can change this run's weights."""
     if run.is_checkpoint:
         return {}
-    return statements(("detlab.stages.train_model", *modules_of(run)), _can_change_weights)
+    found = statements(("detlab.stages.train_model", *modules_of(run)), _can_change_weights)
+    unused = () if isinstance(run, Student) else ("train/distill/",)
+    return {path: digest for path, digest in found.items() if not path.startswith(unused)}
 
 
 def recipe_of(lab: Lab, run: Run, seed: int, has_parent: bool = False) -> TrainingInputs:

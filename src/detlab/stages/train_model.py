@@ -47,7 +47,9 @@ def train_model(lab: Lab, study: Study, job: Job, wanted: TrainingInputs, folder
     origin.transferred, origin.backbone_revision = load_starting_weights(detector, run, dataset.classes, lab.root)
     if origin.transferred:
         print(f"{job.label}  {origin.transferred}")
-    trainer = Trainer(job, detector, teacher, dataset, lab.images(study.data), study.evaluate)
+    images = lab.images(study.data)
+    validate = curve_scorer(dataset, images, study.evaluate, size)
+    trainer = Trainer(job, detector, teacher, dataset, images, validate, lab.root)
     origin.hardware, origin.precision = str(trainer.hardware), trainer.hardware.precision
     if not trainer.leads:
         for _ in trainer.train(folder):
@@ -74,7 +76,7 @@ def train_model(lab: Lab, study: Study, job: Job, wanted: TrainingInputs, folder
             image_size=size,
             origin=origin,
         )
-        _store(lab, job, trainer.optimizer.average, card, (trainer, folder / FIRST_BATCH))
+        _store(lab, job, trainer.model, card, (trainer, folder / FIRST_BATCH))
         (folder / STORED).touch()
 
 
@@ -105,7 +107,7 @@ def _store(lab: Lab, job: Job, detector: Detector, card: ModelCard, trained: tup
         write_json(draft / GRADIENTS, trained[0].gradient_norms if trained else {})
         if trained:
             shutil.copyfile(trained[1], draft / FIRST_BATCH)
-            write_listing(trained[0].dataset, draft / TRAINED_ON)
+            write_listing(Dataset.load(lab.record), draft / TRAINED_ON)
         saved = ModelCard.read(draft)
         saved.origin = card.origin.model_copy(update={"contents": contents_digest(draft)})
         saved.write(draft)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from detlab.errors import InputError
 from detlab.study import machine
-from detlab.study.data import NAMED_SOURCES, DataSettings
+from detlab.study.data import DataSettings
 from detlab.study.schema import Job, Teacher
 from detlab.study.sources import images_folder
 

@@ -10,11 +10,11 @@ from detlab.errors import InputError, nearest
 from detlab.files import file_digest, write_text
 from detlab.study import dag
 from detlab.study.data import FIFTYONE
-from detlab.study.sources import source_argument
 from detlab.study.grid import keep_tables
 from detlab.study.lab import Lab
 from detlab.study.reading import assign, read_document, validate, yaml
 from detlab.study.schema import Study
+from detlab.study.sources import source_argument
 
 _PACKAGE = Path(detlab.__file__).parent
 # A wheel carries a copy of what a checkout has at its root.

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from detlab.errors import nearest
 from detlab.study.base import Name, Section
+from detlab.study.built_in_parts import DISTILL_METHODS
 from detlab.study.data import DataSettings
 from detlab.study.distill import DistillSettings
 from detlab.study.evaluate import EvaluateSettings
@@ -45,6 +46,13 @@ class Teacher(Run):
 class Student(Run):
     teacher: Name = Field(description="One of the study's `teachers`")
     distill: DistillSettings = Field(default_factory=DistillSettings, description="How the teacher is imitated")
+
+    @model_validator(mode="after")
+    def _refuse_unknown_method(self) -> Self:
+        if (method := self.distill.method) not in DISTILL_METHODS and not self.plugin:
+            hint = nearest(method, DISTILL_METHODS)
+            raise ValueError(f"distill.method: '{method}' is not built in, and the run has no `plugin`. {hint}")
+        return self
 
 
 @dataclass(frozen=True)
@@ -109,7 +117,10 @@ class Study(Section):
 
         def inherit(run: Any) -> Any:
             if isinstance(run, dict) and isinstance(own := run.get("train", {}), dict):
-                return {**run, "train": recipe | own}
+                # A run that sets one augmentation step keeps the study's others.
+                steps = [each.get("augmentations", {}) for each in (recipe, own)]
+                both = {"augmentations": steps[0] | steps[1]} if all(isinstance(each, dict) for each in steps) else {}
+                return {**run, "train": recipe | own | both}
             return run
 
         sections = (key for key in RUN_SECTIONS if isinstance(study.get(key), dict))

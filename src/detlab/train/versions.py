@@ -8,7 +8,9 @@ from collections.abc import Iterable
 
 from detlab.study.schema import Run, Student
 
-RAISED: dict[str, int] = {}
+RAISED = {
+    "optimizer/muon": 2,  # It multiplies in FP32 where bfloat16 is only emulated.
+}
 """The parts that are past version 1."""
 
 
@@ -19,6 +21,8 @@ def part_versions(run: Run) -> dict[str, int]:
     parts = ["images", "loop", f"optimizer/{run.train.optimizer}", f"model/{run.model}", f"loss/{run.box_loss}"]
     parts += [f"model/{switch}" for switch in ("dsg", "msg", "laed") if run.is_on(switch)]
     parts += [f"distill/{run.distill.method}"] if isinstance(run, Student) else []
+    parts += ["backbone/timm"] if run.timm_name else []
+    parts += [f"augment/{step}" for step in run.train.augmentations]
     return {part: RAISED.get(part, 1) for part in parts}
 
 
