@@ -20,6 +20,7 @@ from detlab.stages.identity import BEGUN_WITH, STORED
 from detlab.stages.model_store import ModelStore, contents_digest
 from detlab.stages.parents import parent_of
 from detlab.stages.recipe import source_of
+from detlab.stages.training_curve import curve_scorer
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study
 from detlab.tracking.runs.live import LiveRun
