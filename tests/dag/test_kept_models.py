@@ -126,7 +126,7 @@ def test_a_run_goes_on_from_another_on_more_data_and_follows_it(lab):
     lab.set(f"runs={{{child}, plain: {{model: net.yaml, train: {{epochs: 1, lr: 0.001}}}}}}")
     assert lab.trained("train@more-0") == {"plain-0", "more-0"}
 
-    lab.set(f"runs={{{child.replace('plain', 'base')}, base: {{model: net.yaml, train: {{epochs: 1, lr: 0.001}}}}}}")
+    lab.set(f"runs={{base: {{model: net.yaml, train: {{epochs: 1, lr: 0.001}}}}, {child.replace('plain', 'base')}}}")
     assert lab.trained("train") == set()
 
 
