@@ -51,7 +51,7 @@ def test_the_real_sample_loses_its_known_faults_and_validation_stays(samples, la
     assert card.pictures and all(Image.open(lab.curated / picture.file).width == 640 for picture in card.pictures)
 
 
-def test_every_fault_is_mended_in_training_only_and_counted(made, lab, study_of):
+def test_every_fault_is_fixed_in_training_only_and_counted(made, lab, study_of):
     car = (10, 20, 30, 15, 3)
     faulty = [car, car, (5, 5, 0, 9, 1), (200, 5, 9, 9, 1), (110, -5, 30, 15, 2), (*car[:4], 4)]
     truth = {
@@ -71,14 +71,13 @@ def test_every_fault_is_mended_in_training_only_and_counted(made, lab, study_of)
     study = study_of(root)
     dataset, card = curated(lab, study)
 
-    mended = [car, (110, 0, 10, 10, 2), (*car[:4], 4)]
-    assert made.plain(dataset) == truth | {"train": {"a": mended, "twin": [car], "near": [car], "clip1_1": []}}
+    fixed = [car, (110, 0, 10, 10, 2), (*car[:4], 4)]
+    assert made.plain(dataset) == truth | {"train": {"a": fixed, "twin": [car], "clip1_1": []}}
     in_val = {(f"{kind}-box", "val", "reported"): 1 for kind in ("empty", "outside", "repeated", "overhanging")}
     dropped = ("empty-box", "outside-box", "repeated-box", "duplicate", "copy-of-val", "copy-of-test")
     assert tally(card) == in_val | {(kind, "train", "dropped"): 1 for kind in dropped} | {
         ("overhanging-box", "train", "clipped"): 1,
-        ("near-val", "train", "reported"): 1,
-        ("near-test", "train", "reported"): 1,
+        ("resaved-val", "train", "dropped"): 1,
         ("flight-in-val", "train", "reported"): 1,
         ("copy-of-test", "val", "reported"): 1,
     }
@@ -88,7 +87,9 @@ def test_every_fault_is_mended_in_training_only_and_counted(made, lab, study_of)
             assert set(finding.images) <= set(samples.load_saved_view(finding.title).values("file"))
         (box,) = samples.load_saved_view("Boxes outside their image").first().truth.detections
         assert (box.label, box.bounding_box) == ("people", pytest.approx([200 / 120, 5 / 80, 9 / 120, 9 / 80]))
-    assert "copy" in made.plain(curated(lab, study_of(root, allow_leaks=True))[0])["train"]
+    dataset, card = curated(lab, study_of(root, allow_leaks=True))
+    assert {"copy", "near"} < set(made.plain(dataset)["train"])
+    assert tally(card)["near-val", "train", "reported"] == tally(card)["near-test", "train", "reported"] == 1
 
 
 def test_the_same_data_gives_the_same_bytes_anywhere_and_no_server_is_left(made, lab, study_of, tmp_path, monkeypatch):
@@ -188,7 +189,7 @@ def test_the_server_dies_with_a_killed_process(tmp_path):
     assert psutil.wait_procs([server], timeout=60)[1] == [] or server.status() == psutil.STATUS_ZOMBIE
 
 
-def test_an_old_or_missing_mongod_gets_the_cure(tmp_path, monkeypatch):
+def test_an_old_or_missing_mongod_gets_the_fix(tmp_path, monkeypatch):
     old = tmp_path / "mongod"
     old.write_text("#!/bin/sh\necho db version v5.0.1\n")
     old.chmod(0o755)

@@ -119,7 +119,7 @@ def test_a_later_run_goes_on_from_where_the_last_gave_up(mirror, lab, made):
     assert starts(mirror)[-1] > 0
 
 
-def test_a_wrong_checksum_shows_both_values_and_its_cure_needs_no_download(mirror, lab, made):
+def test_a_wrong_checksum_shows_both_values_and_its_fix_needs_no_download(mirror, lab, made):
     wrong = f"md5:{'0' * 32}"
     with pytest.raises(InputError, match=f"{hashlib.md5(mirror.files[VAL]).hexdigest()}, but {wrong}"):
         fetch.run(lab, mirror.study(archives={VAL: {"checksum": wrong}}))
@@ -237,7 +237,7 @@ def test_a_kept_copy_follows_the_source_and_outlasts_it(made, lab, study_of):
     fetch.run(lab, study)
     for file in ("images/b.jpg", "annotations/b.txt"):
         (root / "train" / file).unlink()
-    fetch.run(lab, study)
+    fetch.run(lab, study, accept_loss=True)
     assert path_digest(lab.fetched / "copy") == path_digest(root)
     shutil.rmtree(root)
     assert list(made.plain(fetched(lab, study))["train"]) == ["a", "c"]

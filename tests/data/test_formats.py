@@ -25,13 +25,13 @@ LABELS = {"visdrone": "train/annotations/a.txt", "yolo": "train/labels/a.txt", "
 
 
 def read_clean(root):
-    dataset, problems = inspect(root)
-    assert problems == []
-    return dataset
+    found = inspect(root)
+    assert found.problems == []
+    return found.dataset
 
 
 def errors(root):
-    return [problem for problem in inspect(root)[1] if problem.broken]
+    return [problem for problem in inspect(root).problems if problem.broken]
 
 
 def edit(path, change):
@@ -304,13 +304,12 @@ def test_coco_splits_that_reuse_a_name_never_borrow_each_others_image(made):
     assert ["a.jpg is not in the folder" in problem.message for problem in errors(root)] == [True]
 
 
-def test_a_description_that_points_outside_its_folder_is_refused_with_the_cure(made):
+def test_a_description_may_point_outside_its_folder(made):
     root = made.write("yolo")
     (root / "val").rename(made.folder / "val")
     edit(root / "data.yaml", lambda text: text.replace("val: val", "val: ../val"))
-    (problem,) = errors(root)
-    assert problem.file == "data.yaml" and "points outside" in problem.message
-    assert made.plain(read_clean(made.folder)) == made.truth
+    for path in (root, root / "data.yaml", made.folder):
+        assert made.plain(read_clean(path)) == made.truth
 
 
 @pytest.mark.parametrize(
@@ -381,7 +380,7 @@ def test_a_cut_off_coco_file_does_not_make_its_split_vanish(made, kept):
 def test_faulty_boxes_with_no_class_names_or_image_sizes_are_not_misreported(made):
     root = made.write("yolo", {"train": {"a": [(1, 1, 0, 0, 3)]}})
     (root / "data.yaml").unlink()
-    assert ["no names" in problem.message for problem in inspect(root)[1]] == [True]
+    assert ["no names" in problem.message for problem in inspect(root).problems] == [True]
     root = made.write("coco")
     edit_json(root, lambda document: document["images"][0].update(width=None, height=None))
     assert list(read_clean(root / "instances_val.json").splits) == ["val"]
@@ -444,7 +443,8 @@ def test_any_bytes_give_a_record_or_a_located_message(made, format, file):
     @given(st.binary(max_size=200) | st.lists(cuts, min_size=1, max_size=3).map(spliced))
     def check(content):
         (root / file).write_bytes(content)
-        dataset, problems = inspect(root)
+        found = inspect(root)
+        dataset, problems = found.dataset, found.problems
         assert all((root / problem.file).exists() and problem.message for problem in problems)
         for split in () if any(problem.broken for problem in problems) else dataset.splits.values():
             assert np.isfinite(split.boxes).all() and split.starts[-1] == len(split.labels)

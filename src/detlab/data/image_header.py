@@ -4,15 +4,24 @@ import warnings
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from PIL import ExifTags, Image
+from PIL import AvifImagePlugin, BmpImagePlugin, ExifTags, Image, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
 from detlab.data import limits
 
-_CODECS = ("JPEG", "PNG", "BMP", "WEBP", "AVIF")
+warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")  # About faulty EXIF fields that detlab does not use.
+
+# Not `Image.open`, which Ultralytics replaces by a function that looks for more codecs when a file is damaged.
+_CODECS = {
+    (0, b"\xff\xd8\xff"): JpegImagePlugin.JpegImageFile,
+    (0, b"\x89PNG"): PngImagePlugin.PngImageFile,
+    (0, b"BM"): BmpImagePlugin.BmpImageFile,
+    (8, b"WEBP"): WebPImagePlugin.WebPImageFile,
+    (4, b"ftyp"): AvifImagePlugin.AvifImageFile,
+}
+"""By the bytes that mark each, after their offset."""
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_DEPTH = 24
 """The byte of a PNG file that holds its bits per sample."""
-_TOO_LARGE = f"has more than {limits.PIXELS:,} pixels, the limit. Cut it into tiles."
 UNREADABLE = "cannot be read as an image. Replace or remove it."
 
 
@@ -49,14 +58,12 @@ def read_header(stream: BinaryIO) -> ImageHeader:
     stream.seek(0)
     try:
         header = _tiff_header(stream) if start.startswith(_TIFF_STARTS) else _pillow_header(stream, start)
-    except Image.DecompressionBombError:
-        raise ImageError(_TOO_LARGE) from None
     except (ImageError, ImportError):
         raise
     except Exception:  # The parsers raise many kinds of error on damaged bytes.
         raise ImageError(UNREADABLE) from None
     if header.size[0] * header.size[1] > limits.PIXELS:
-        raise ImageError(_TOO_LARGE)
+        raise ImageError(f"has more than {limits.PIXELS:,} pixels, the limit. Cut it into tiles.")
     return header
 
 
@@ -65,16 +72,15 @@ def _upright(width: int, height: int, orientation: int) -> tuple[int, int]:
 
 
 def _pillow_header(stream: BinaryIO, start: bytes) -> ImageHeader:
-    with warnings.catch_warnings(action="ignore"):
-        opened = Image.open(stream, formats=_CODECS)
-        orientation = 1
-        # Image.getexif would decode a whole PNG, and would follow XMP, which OpenCV does not.
-        if tags := opened.info.get("exif"):
-            exif = Image.Exif()
-            exif.load(tags)
-            orientation = exif.get(ExifTags.Base.Orientation, 1)
+    opened = next(codec for (offset, mark), codec in _CODECS.items() if start.startswith(mark, offset))(stream)
+    orientation = 1
+    # Image.getexif would decode a whole PNG, and would follow XMP, which OpenCV does not.
+    if tags := opened.info.get("exif"):
+        exif = Image.Exif()
+        exif.load(tags)
+        orientation = exif.get(ExifTags.Base.Orientation, 1)
     return ImageHeader(
-        "JPEG" if opened.format == "MPO" else str(opened.format),
+        str(opened.format),
         _upright(*opened.size, orientation),
         orientation,
         is_deep=opened.format == "PNG" and start[_PNG_DEPTH] > 8,

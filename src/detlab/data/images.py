@@ -5,8 +5,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import PIL.Image
 from numpy.typing import NDArray
+from PIL.AvifImagePlugin import AvifImageFile
 
 from detlab.data.image_header import ImageError, ImageHeader, read_header
 from detlab.errors import InputError
@@ -55,14 +55,14 @@ def decode_image(content: bytes, name: str = "the image") -> Image:
         raise InputError(f"{name} {error}") from None
 
 
-def is_ordinary(header: ImageHeader) -> bool:
+def _is_ordinary(header: ImageHeader) -> bool:
     """Whether OpenCV reads the image rightly by itself."""
     return not (header.is_deep or header.extra_bands or header.is_multiband or header.codec == "AVIF")
 
 
 def decode_pixels(content: bytes, header: ImageHeader, mode: int = cv2.IMREAD_COLOR_RGB) -> Image:
     """Raises `ImageError`. `mode` is OpenCV's, and applies to ordinary images only."""
-    if is_ordinary(header):
+    if _is_ordinary(header):
         return _opencv_pixels(content, mode)
     if header.codec == "PNG":
         return to_rgb8(_opencv_pixels(content, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)[..., ::-1])
@@ -79,7 +79,7 @@ def decode_pixels(content: bytes, header: ImageHeader, mode: int = cv2.IMREAD_CO
 
 def _avif_pixels(content: bytes) -> Image:
     """OpenCV does not turn such a file upright, and swaps its colours where it has 10 bits."""
-    return np.array(PIL.Image.open(io.BytesIO(content)).convert("RGB"))
+    return np.array(AvifImageFile(io.BytesIO(content)).convert("RGB"))
 
 
 def _is_mask(band: NDArray) -> bool:

@@ -24,7 +24,8 @@ _OTHER_WAYS = (
     f"put a `mongod` {OLDEST} or later on PATH (such as conda-forge's `mongodb`), "
     f"or set {machine.MONGODB.name} to a running server."
 )
-CURE = f"Run `python -m detlab.data.mongodb` to install one, or {_OTHER_WAYS}"
+FIX = f"Run `python -m detlab.data.mongodb` to install one, or {_OTHER_WAYS}"
+CURE = FIX
 _START_S = 180
 
 
@@ -75,7 +76,7 @@ def install(prefix: Path) -> Path:
 def serving(folder: Path) -> Iterator[str]:
     """Run a server on loopback with its files in `folder`, and give its address. It never outlives this process."""
     if (mongod := find_mongod()) is None:
-        raise InputError(f"FiftyOne needs MongoDB, and this machine has no working `mongod`. {CURE}")
+        raise InputError(f"FiftyOne needs MongoDB, and this machine has no working `mongod`. {FIX}")
     folder.mkdir(parents=True, exist_ok=True)
     log = folder / "mongod.log"
     options = {

@@ -17,7 +17,7 @@ class Problem:
     broken: bool = True
     """False for a remark on data that can be used as it is."""
     split: str | None = None
-    """Set where the fault spoils one image of this split and nothing else."""
+    """Set where the fault affects one image of this split and nothing else."""
     image: str | None = None
 
     def __str__(self) -> str:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -16,7 +16,7 @@ FORMAT = 1
 ANY_CLASS = -1
 """The label of an ignored region, which stands for every class."""
 NO_CLASS = -2
-"""The label of a box that counts for nothing and shields nothing in scoring: VisDrone's "others"."""
+"""The label of a box that is neither an object nor an ignored region in scoring: VisDrone's "others"."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,11 @@ class Split:
     """(rows,): true for every row that is not an object to find: ignored regions, crowds and NO_CLASS."""
     areas: NDArray[np.float64]
     """(rows,): COCO's `area` where it is given, else width × height."""
+    only_scored: NDArray[np.bool_] | None = None
+    """(rows,): the ignored rows that are objects to find where the images are scored. Never stored.
+
+    COCO's `ignore: 1` gives these, since `pycocotools` does not look at it.
+    """
 
     def __len__(self) -> int:
         return len(self.files)
@@ -69,17 +74,24 @@ class Split:
             labels=self.labels[rows],
             ignored=self.ignored[rows],
             areas=self.areas[rows],
+            only_scored=None if self.only_scored is None else self.only_scored[rows],
         )
+
+    def as_ground_truth(self) -> "Split":
+        """These images as they are scored."""
+        if self.only_scored is None:
+            return self
+        return replace(self, ignored=self.ignored & ~self.only_scored, only_scored=None)
 
 
 _LISTS = ("files", "digests", "ids")
-_ARRAYS = tuple(field.name for field in fields(Split) if field.name not in _LISTS)
+_ARRAYS = tuple(field.name for field in fields(Split) if field.name not in (*_LISTS, "only_scored"))
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
     format: str
-    """The format that it was read from: `visdrone`, `coco` or `yolo`."""
+    """The format that it was read from, such as `visdrone`; for several sources perhaps `yolo+voc`."""
     classes: list[str]
     class_ids: list[int]
     """What result files call each class: the source's own category ids."""

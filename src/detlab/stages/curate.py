@@ -1,9 +1,9 @@
-"""Turns the fetched files into the dataset record and its card, through FiftyOne."""
+"""Turns the fetched files into the dataset record and its card, and loads both into FiftyOne."""
 
 import platform
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from detlab.data.curation.exclusions import read_exclusions
 from detlab.data.sources.manifest import Manifest
@@ -14,7 +14,15 @@ from detlab.study import machine
 from detlab.study.data import DataSettings
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
+from detlab.study.sources import COPY, files_of, sources_of
 
+if TYPE_CHECKING:
+    from detlab.data.curation.data_card import Finding
+    from detlab.data.curation.intake import Intake
+    from detlab.data.record import Dataset
+
+VERSION = 2
+"""Raised by hand when the same files and settings give another record."""
 UNCURATED = "uncurated.npz"
 """The dataset with its faults, from which `detlab browse` rebuilds the database."""
 
@@ -24,29 +32,21 @@ def inputs(lab: Lab, study: Study) -> dict[str, Any]:
     fetched = {"source": True, "download": True}
     left_out = {**fetched, "demo": True, "keep_copy": True, "merge": {"__all__": fetched}}
     settings = study.data.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
-    return settings | {"excluded": sorted(read_exclusions(lab.exclusions))}
+    return settings | {"version": VERSION, "excluded": sorted(read_exclusions(lab.exclusions))}
 
 
 def run(lab: Lab, study: Study) -> None:
     from detlab.data.curation.boxes import count
     from detlab.data.curation.data_card import DataCard
     from detlab.data.curation.examples import draw_examples
-    from detlab.data.curation.intake import take_in
-    from detlab.data.curation.rules import curate
     from detlab.data.training_set import write_fingerprint
 
     data, root = study.data, lab.images(study.data)
     if (manifest := Manifest.read(lab.fetched)) is None:
         raise InputError("The data has not been fetched. Run `dvc repro`.")
     _verify(lab, data, manifest)
-    intake = take_in(root, manifest.files, data, lab.state / "hashes")
-    with open_database(lab, afresh=True), replacing(lab.curated) as draft:
-        from detlab.data.browse.fiftyone_dataset import Catalogue
-
-        catalogue = Catalogue.build(catalogue_name(lab, study), intake.dataset, root, data.flight)
-        for finding in intake.findings:
-            catalogue.tag(finding)
-        dataset, findings = curate(intake, catalogue, read_exclusions(lab.exclusions), data.allow_leaks)
+    intake, dataset, findings = _curate(lab, data, manifest.files, root)
+    with replacing(lab.curated) as draft:
         dataset.save(draft / lab.record.name)
         write_fingerprint(dataset, draft)
         intake.dataset.save(draft / UNCURATED)
@@ -55,19 +55,40 @@ def run(lab: Lab, study: Study) -> None:
             read_counts=intake.read_counts,
             kept_counts={name: count(split) for name, split in dataset.splits.items()},
             notes=intake.notes,
-            findings=intake.findings + findings,
+            findings=findings,
             pictures=draw_examples(dataset, root, draft),
         )
         card.write(draft)
         _verify(lab, data, manifest)
-        if lab.root == lab.home:
-            catalogue.seal(card.findings, catalogue_key(draft, root))
-        else:
-            catalogue.samples.delete()  # An experiment's temporary copy is never browsed.
-    for line in card.notes + [f"{f.title} ({f.split or 'all'}): {f.count:,} {f.action}" for f in card.findings]:
+        if lab.root == lab.home:  # An experiment's temporary copy is never browsed.
+            with open_database(lab, afresh=True):
+                from detlab.data.browse.fiftyone_dataset import Catalogue
+
+                catalogue = Catalogue.build(catalogue_name(lab, study), intake.dataset, root, data.flight)
+                for finding in findings:
+                    catalogue.tag(finding)
+                catalogue.seal(findings, catalogue_key(draft, root))
+    for line in [*card.notes, *findings]:
         print(line)
     for name, kept in card.kept_counts.items():
         print(f"{name}: {kept}")
+
+
+def preview(lab: Lab, study: Study) -> "Dataset | None":
+    """The record that `fetch` and `curate` would make now, or None without the images. Only caches are written."""
+    upcoming = fetch.upcoming(lab, study)
+    return None if upcoming is None else _curate(lab, study.data, *upcoming)[1]
+
+
+def _curate(lab: Lab, data: DataSettings, files: dict[str, str], root: Path) -> "tuple[Intake, Dataset, list[Finding]]":
+    from detlab.data.curation.intake import read_sources, take_in
+    from detlab.data.curation.rules import curate
+    from detlab.data.curation.signatures import read_signatures
+
+    reading = read_sources(sources_of(lab, data), files, data, root, is_copy=root == lab.fetched / COPY)
+    intake = take_in(reading, files, data, lambda dataset: read_signatures(root, dataset, lab.state / "hashes"))
+    dataset, findings = curate(intake, read_exclusions(lab.exclusions), data)
+    return intake, dataset, intake.findings + findings
 
 
 def open_database(lab: Lab, afresh: bool) -> AbstractContextManager[None]:
@@ -93,5 +114,11 @@ def _verify(lab: Lab, data: DataSettings, manifest: Manifest) -> None:
             f"curation has to run again, but {lab.images(data)} is not on this machine. Set {machine.DATA.name} to "
             f"where a folder is, or delete {lab.fetched / 'manifest.json'} to have a named dataset downloaded."
         )
+    for source in sources_of(lab, data) if data.merge and not data.keep_copy else []:
+        if not files_of(source, found, data):
+            raise InputError(
+                f"curation has to run again, but {source.key}.source is not on this machine. Set {source.variable} "
+                "to where it is."
+            )
     if changed := [file for file, digest in manifest.files.items() if found.get(file, "") != digest]:
         raise InputError(f"{changed[0]} changed after the data was fetched. Run `dvc repro` again.")

@@ -11,8 +11,9 @@ from detlab.study.base import Name, Section
 NAMED_SOURCES = ("demo", "visdrone", "coco")
 FIFTYONE = "fiftyone:"
 """Starts a source that is a FiftyOne dataset's name."""
-Format = Literal["visdrone", "coco", "yolo"]
+Format = Literal["visdrone", "coco", "yolo", "voc", "cvat", "labelme"]
 """Each is a module in `data/formats`. Where a folder holds the same labels in two of them, the first is read."""
+ExtraColumns = Literal["ignore", "polygon"]
 ClassMap = dict[str, Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None]
 
 
@@ -59,7 +60,7 @@ class SourceSettings(Section):
     label_field: str | None = Field(
         None, description="The field of a FiftyOne dataset that holds its ground truth, where it has several"
     )
-    extra_columns: Literal["ignore", "polygon"] | None = Field(
+    extra_columns: ExtraColumns | None = Field(
         None,
         description="What follows the fifth value of a YOLO row: values to ignore, or more points of a polygon. By "
         "default polygons are read, and rows that could be either are refused",
@@ -112,9 +113,6 @@ class DataSettings(SourceSettings):
     )
     keep_resaved_copies: bool = Field(
         False, description="Keep training images that are validation or test images saved again or resized"
-    )
-    reader_version: Literal[1, 2] = Field(
-        2, description="1 reads and checks labels as detlab 0.1.0 did, so that an older lab keeps its training set"
     )
 
     @property

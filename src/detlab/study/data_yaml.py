@@ -73,6 +73,8 @@ def locate(path: Path) -> Location:
     home = Path(os.path.normpath((path.parent if is_named else path).absolute()))
     names = [path.name] if is_named else [stem + suffix for stem in ("data", "dataset") for suffix in YAML_SUFFIXES]
     file = next((home / name for name in names if (home / name).is_file()), None)
+    if file is None and not is_named and len(others := list(filter(is_yaml, home.glob("[!.]*.y*ml")))) == 1:
+        file = others[0]
     if file is None:
         return Location(path.parent, (path.name,), path.name) if is_named else Location(path)
     named, has_train = _named_paths(file)
@@ -97,7 +99,7 @@ def _named_paths(file: Path) -> tuple[set[Path], bool]:
         settings = parse(file.read_text(encoding="utf-8-sig"))
     except (OSError, UnicodeDecodeError, YAMLError, RecursionError):
         settings = None  # The format's reader reports it.
-    if not isinstance(settings, dict):
+    if not isinstance(settings, dict) or not {"names", "nc"} & settings.keys():
         return set(), False
     paths: set[Path] = set()
     trains = []

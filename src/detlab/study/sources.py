@@ -26,8 +26,6 @@ class Source:
     name: str
     settings: SourceSettings
     lab: "Lab"
-    follows_paths: bool
-    """Whether a `data.yaml` may lead out of its folder."""
 
     @property
     def key(self) -> str:
@@ -43,6 +41,10 @@ class Source:
     def variable(self) -> str:
         """The environment variable that says where this machine keeps it."""
         return f"{machine.DATA.name}_{self.name.upper().replace('-', '_')}" if self.name else machine.DATA.name
+
+    @property
+    def is_moved(self) -> bool:
+        return bool(os.environ.get(self.variable))
 
     @property
     def is_own(self) -> bool:
@@ -68,7 +70,7 @@ class Source:
 
     @cached_property
     def location(self) -> Location:
-        if not (self.is_own and (self.follows_paths or is_yaml(self.path))):
+        if not self.is_own:
             return Location(self.path)
         found = locate(self.path)
         if found.description and not found.members and self.lab.home.resolve().is_relative_to(found.root.resolve()):
@@ -78,7 +80,7 @@ class Source:
 
 def sources_of(lab: "Lab", data: DataSettings) -> list[Source]:
     """`data.source` first."""
-    return [Source(name, settings, lab, data.reader_version > 1) for name, settings in {"": data, **data.merge}.items()]
+    return [Source(name, settings, lab) for name, settings in {"": data, **data.merge}.items()]
 
 
 def files_of(source: Source, files: dict[str, str], data: DataSettings) -> dict[str, str]:

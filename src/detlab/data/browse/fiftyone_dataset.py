@@ -22,7 +22,7 @@ from detlab.data.record import Dataset, Split
 EXCLUDE = "exclude"
 _COLOURS = {"truth": "#22cc55", "ignored": "#999999"}
 _OTHER_COLOURS = ["#ff4d4d", "#ff9f1a", "#ff5cd6", "#b366ff"]
-"""For predictions, which must not look like the truth."""
+"""For predictions, which must not look like the ground truth."""
 _FIELDS = {
     "file": fo.StringField,
     "split": fo.StringField,
@@ -69,13 +69,13 @@ class Catalogue:
 
     @classmethod
     def reopen(cls, name: str, key: str) -> Self | None:
-        """The catalogue that was sealed with this key, if the database still has it."""
+        """The catalogue that was completed with this key, if the database still has it."""
         if fo.dataset_exists(name) and (samples := fo.load_dataset(name, reload=True)).info.get("key") == key:
             return cls(samples)
         return None
 
     def seal(self, findings: Sequence[Finding], key: str) -> None:
-        """Save a view for each finding, and mark the catalogue as whole."""
+        """Save a view for each finding, and mark the catalogue as complete."""
         box_kinds = {fault.kind for fault in boxes.FAULTS}
         for kind, title in {finding.kind: finding.title for finding in findings}.items():
             view = self.samples.match_tags(kind)
@@ -88,28 +88,9 @@ class Catalogue:
         view = self.remaining(finding.split) if finding.split else self.samples
         view.select_by("file", finding.images).tag_samples(finding.kind)
 
-    def remaining(self, split: str, dropped: Sequence[str] = ()) -> fo.DatasetView:
-        """The images of a split; in training, only those with none of the tags in `dropped`."""
-        view = self.samples.match({"split": split})
-        return view.match_tags(dropped, bool=False) if dropped and split == "train" else view
-
-    def shared(self, view: fo.DatasetView, split: str, field: str) -> dict[str, str]:
-        """For each file of the view whose `field` has a value that a file of `split` has too, the first such file."""
-        theirs = self.remaining(split).exists(field).values([field, "file"])
-        first = dict(sorted(zip(*theirs, strict=True), reverse=True))
-        ours = view.select_by(field, list(first)).values(["file", field])
-        return {file: first[value] for file, value in sorted(zip(*ours, strict=True))}
-
-    def duplicates(self, view: fo.DatasetView) -> dict[str, str]:
-        """For each file with the same bytes as another, the one to keep: that with most objects, then the first."""
-        groups = [
-            {"$project": {"file": 1, "digest": 1, "objects": 1}},
-            {"$sort": {"objects": -1, "file": 1}},
-            {"$group": {"_id": "$digest", "files": {"$push": "$file"}}},
-            {"$match": {"files.1": {"$exists": True}}},
-        ]
-        found = [group["files"] for group in view._aggregate(post_pipeline=groups)]
-        return dict(sorted((copy, kept) for kept, *copies in found for copy in copies))
+    def remaining(self, split: str) -> fo.DatasetView:
+        """The images of a split."""
+        return self.samples.match({"split": split})
 
 
 def _documents(name: str, split: Split, classes: list[str], root: Path, flight: str | None) -> Iterator[dict[str, Any]]:

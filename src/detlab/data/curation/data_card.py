@@ -42,6 +42,9 @@ class Finding(BaseModel):
     images: list[str]
     """Every image concerned."""
 
+    def __str__(self) -> str:
+        return f"{self.title} ({self.split or 'all'}): {self.count:,} {self.action}"
+
     @classmethod
     def of_images(cls, kind: str, title: str, split: str | None, action: Action, cases: dict[str, str]) -> list[Self]:
         """One finding, from what there is to say of each image; none where there are no cases."""

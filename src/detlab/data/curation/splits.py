@@ -1,4 +1,4 @@
-"""Seeded choices. Each hangs on one image's own name, so that new images never move the old ones."""
+"""Seeded choices. Each depends only on one image's own name, so that new images never move the old ones."""
 
 import hashlib
 import itertools
@@ -14,7 +14,7 @@ from detlab.errors import InputError, nearest
 from detlab.study.data import DataSettings, SubsetSettings
 
 
-def _lots(names: Sequence[str], purpose: str, seed: int) -> NDArray[np.float64]:
+def _draws(names: Sequence[str], purpose: str, seed: int) -> NDArray[np.float64]:
     """A number in [0, 1) for each name."""
     digests = (hashlib.sha256(f"{purpose} {seed} {comparable(name)}".encode()).digest() for name in names)
     return np.array([int.from_bytes(digest[:6]) / 2**48 for digest in digests])
@@ -26,19 +26,19 @@ def with_validation(dataset: Dataset, data: DataSettings) -> Dataset:
     groups = [flight_of(file, data.flight) or stem(file) for file in whole.files]
 
     def chosen(seed: int) -> NDArray[np.bool_]:
-        return _lots(groups, "split", seed) < data.split.share
+        return _draws(groups, "split", seed) < data.split.share
 
     if len(set(groups)) == 1:
         raise InputError(
             f"the data has no validation split, and none can be made: all its images are from '{groups[0]}'. Add "
-            "another flight or a validation folder. To split frame by frame, which flatters scores, set "
+            "another flight or a validation folder. To split frame by frame, which makes scores too high, set "
             "data.flight to '(.+)'."
         )
     if not 0 < (held := chosen(data.split.seed)).sum() < len(whole):
         seeds = (seed for seed in range(1000) if 0 < chosen(seed).sum() < len(whole))
-        cure = "".join(f", or set data.split.seed to {seed}" for seed in itertools.islice(seeds, 1))
-        raise InputError(f"data.split: every flight and lone image fell on one side. Change data.split.share{cure}.")
-    made = {"train": whole.select(np.flatnonzero(~held)), "val": whole.select(np.flatnonzero(held))}
+        fix = "".join(f", or set data.split.seed to {seed}" for seed in itertools.islice(seeds, 1))
+        raise InputError(f"data.split: every flight and lone image fell on one side. Change data.split.share{fix}.")
+    made = {"train": whole.select(np.flatnonzero(~held)), "val": whole.select(np.flatnonzero(held)).as_ground_truth()}
     return replace(dataset, splits=made | {name: split for name, split in dataset.splits.items() if name not in made})
 
 
@@ -53,8 +53,8 @@ def subset(dataset: Dataset, settings: SubsetSettings) -> Dataset:
 def _sample(split: Split, count: int | None, seed: int) -> Split:
     if count is None:
         return split
-    lots = _lots([stem(file) for file in split.files], "subset", seed)
-    return split.select(np.sort(np.argsort(lots, kind="stable")[:count]))
+    draws = _draws([stem(file) for file in split.files], "subset", seed)
+    return split.select(np.sort(np.argsort(draws, kind="stable")[:count]))
 
 
 def _with_classes(dataset: Dataset, names: list[str]) -> Dataset:

@@ -1,24 +1,40 @@
-"""Reads a dataset in any known format. A format is a module with `matches(folder)` and `read(folder)`."""
+"""Reads a dataset in any known format.
+
+A format is one module here and its name in `study.data.Format`. The module has:
+
+- `LAYOUT`, a few words that tell users what it looks like;
+- `first_label_file(folder)`, which gives a file that shows the folder to be in this format, or None;
+- `read(folder)`, which gives a `Sheet` and reports what is wrong to the `Folder`.
+"""
 
 import posixpath
 from collections import Counter
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
+from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from detlab.data import limits
-from detlab.data.formats import coco, visdrone, yolo
-from detlab.data.formats.sheet import Folder, Sheet
+from detlab.data.formats import coco
+from detlab.data.formats.choice import read_sheet
+from detlab.data.formats.sheet import Folder, ReadOptions, Sheet
 from detlab.data.naming import SPLITS, split_of
 from detlab.data.problems import Problem, refuse
 from detlab.data.record import Dataset, Split
 from detlab.data.sources.listing import list_files
-from detlab.errors import InputError
+from detlab.errors import InputError, nearest
+from detlab.files import value_digest
+from detlab.study import machine
+from detlab.study.data import FIFTYONE, Format
+from detlab.study.data_yaml import is_yaml, locate
 
-# Where a folder has been converted and holds two, the first wins: YOLO has lost the ignored regions and crowds.
-FORMATS = {"visdrone": visdrone, "coco": coco, "yolo": yolo}
+
+def _formats() -> dict[str, ModuleType]:
+    return {name: import_module(f"{__name__}.{name}") for name in get_args(Format)}
 
 
 @dataclass(frozen=True)
@@ -28,7 +44,7 @@ class Origins:
     files: list[str | None]
     """For each image."""
     lines: NDArray[np.int64]
-    """For each row."""
+    """For each row; 0 where the format has no lines to count."""
 
 
 @dataclass(frozen=True)
@@ -43,38 +59,78 @@ class Reading:
     """Images in the folder that belong to no split."""
 
 
-def read_dataset(path: Path, format: str | None = None, files: list[str] | None = None) -> Reading:
-    """A dataset's folder (only these `files` of it, if given), its `data.yaml`, or one COCO file without images."""
+def read_dataset(
+    path: Path, format: str | None = None, files: list[str] | None = None, options: ReadOptions | None = None
+) -> Reading:
+    """Read a dataset's labels and its images' headers. Faults are listed in the result, not raised.
+
+    Args:
+        path: A dataset's folder, its `data.yaml`, or one COCO file, which is read without its images.
+        format: By default told from the layout.
+        files: Read only these files of the folder.
+        options: The study's settings that change how labels are read.
+
+    >>> read_dataset(Path("birds/data.yaml")).dataset.classes
+    ['crow', 'kite']
+    """
     if not path.exists():
         raise InputError(f"{path} does not exist. Name a dataset's folder.")
     if path.suffix.lower() == ".json" and not path.is_dir():
         return _read_json(path, split_of(path.name) or "train")
-    if path.suffix.lower() in (".yaml", ".yml") and not path.is_dir():
-        others = (file for file in list_files(path.parent) if not file.lower().endswith((".yaml", ".yml")))
-        return read_dataset(path.parent, "yolo", sorted([path.name, *others]))
-    if not path.is_dir():
-        raise InputError(f"{path} is not a folder. Name a dataset's folder, unpacked.")
-    folder = Folder(path, list_files(path) if files is None else files)
-    format = format or next((name for name, module in FORMATS.items() if module.matches(folder)), None)
-    if format is None:
-        raise InputError(
-            f"{path} has {len(folder.images):,} images, but no labels in a known layout: VisDrone (images/ beside "
-            "annotations/), COCO (a JSON file) or YOLO (images/ beside labels/, with a data.yaml)."
-        )
-    return _assemble(folder, format, FORMATS[format].read(folder))
+    if not (path.is_dir() or is_yaml(path)):
+        raise InputError(f"{path} is not a folder or a data.yaml. Name a dataset's folder, unpacked.")
+    if files is None:
+        format, location = format or ("yolo" if is_yaml(path) else None), locate(path)
+        path, files = location.root, list_files(location)
+    folder = Folder(path, files, options or ReadOptions())
+    return _assemble(folder, *read_sheet(folder, _formats(), format))
+
+
+def local_path(source: Path | str, label_field: str | None = None) -> Path:
+    """The path that a command's argument names. `fiftyone:NAME` is first exported to the machine's cache."""
+    if not str(source).startswith(FIFTYONE):
+        return Path(source).expanduser()
+    from detlab.data.sources.fiftyone_export import export
+
+    folder = machine.cache_folder() / "fiftyone" / value_digest([str(source), label_field])[:16]
+    export(str(source).removeprefix(FIFTYONE), label_field, folder)
+    return folder
+
+
+def read_split(source: Path | str, split: str | None = None, format: str | None = None) -> tuple[Dataset, Path | None]:
+    """One split of any dataset, unchanged and under the name `val`, and the folder that its files' names start from.
+
+    It needs no lab and no database. By default the split is `val`, or else the only one. Faults of other splits do not
+    matter.
+
+        >>> dataset, root = read_split("birds/data.yaml", "test")
+        >>> root / dataset.splits["val"].files[0]
+        PosixPath('birds/test/images/0001.jpg')
+    """
+    path = local_path(source)
+    reading = read_dataset(path, format)
+    splits = reading.dataset.splits
+    # A split whose every image is broken is in no dataset, and must not be replaced by another.
+    names = {*splits, *(problem.split for problem in reading.problems if problem.split)}
+    name = split or (names.pop() if len(names) == 1 else "val")
+    _refuse(path, reading, [problem for problem in reading.problems if problem.split in (None, name)])
+    if name not in splits:
+        raise InputError(f"{source} has no split '{name}'. {nearest(name, splits)}")
+    return replace(reading.dataset, splits={"val": splits[name].as_ground_truth()}), reading.root
 
 
 def read_truth(path: Path) -> Dataset:
-    """One VisDrone split folder or one COCO JSON file, unchanged, as the split `val`."""
-    reading = _read_json(path, "val") if path.is_file() else read_dataset(path)
-    refuse([replace(problem, file=_joined(path, problem.file)) for problem in reading.problems])
+    """A folder or COCO file that holds one split, unchanged, as the split `val`."""
+    reading = read_dataset(path) if path.is_dir() or is_yaml(path) or not path.exists() else _read_json(path, "val")
+    _refuse(path, reading, reading.problems)
     if len(splits := reading.dataset.splits) > 1:
         raise InputError(f"{path} holds the splits {', '.join(splits)}. Name the folder or JSON file of one of them.")
-    return replace(reading.dataset, splits={"val": next(iter(splits.values()))})
+    return replace(reading.dataset, splits={"val": next(iter(splits.values())).as_ground_truth()})
 
 
-def _joined(path: Path, file: str) -> str:
-    return str((path if path.is_dir() else path.parent) / file)
+def _refuse(path: Path, reading: Reading, problems: list[Problem]) -> None:
+    root = reading.root or (path if path.is_dir() else path.parent)
+    refuse([replace(problem, file=str(root / problem.file)) for problem in problems])
 
 
 def _read_json(path: Path, split: str) -> Reading:
@@ -96,6 +152,7 @@ def _assemble(folder: Folder, format: str, sheet: Sheet) -> Reading:
         labels=sheet.labels[order],
         ignored=sheet.ignored[order],
         areas=sheet.areas[order],
+        only_scored=None if sheet.only_scored is None else sheet.only_scored[order],
     )
     for image in np.flatnonzero(np.diff(whole.starts) > limits.BOXES):
         entry = entries[image]
@@ -106,7 +163,7 @@ def _assemble(folder: Folder, format: str, sheet: Sheet) -> Reading:
         if members := sorted(
             (i for i, entry in enumerate(entries) if entry.split == name), key=whole.files.__getitem__
         ):
-            split = whole.select(members)
+            split = whole.select(members) if name == "train" else whole.select(members).as_ground_truth()
             rows = (whole.starts[members] - split.starts[:-1])[split.owners] + np.arange(len(split.labels))
             origins[name] = Origins([entries[i].label_file for i in members], sheet.lines[order[rows]])
             # Subfolders reuse stems, and several COCO files reuse ids.
@@ -117,6 +174,8 @@ def _assemble(folder: Folder, format: str, sheet: Sheet) -> Reading:
     for name, count in Counter(sheet.classes).items():
         if count > 1:
             folder.report(".", None, f"{count} classes are named '{name}'. Give each one name and one id.")
+    for index in (index for index, name in enumerate(sheet.classes) if not name.strip()):
+        folder.report(".", None, f"the class {sheet.class_ids[index]} has no name. Give it one.")
     if not (splits and sheet.classes) and not any(problem.broken for problem in folder.problems):
         folder.report(".", None, f"there are no labelled images, or no classes, in the format '{format}'.")
     seen = {*whole.files, *(problem.image for problem in folder.problems)}

@@ -1,9 +1,11 @@
 """COCO JSON: the official layout, and those that Roboflow, CVAT and Label Studio export."""
 
 import codecs
+import math
 import mmap
 import posixpath
 import re
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, TypeVar
@@ -12,12 +14,13 @@ import msgspec
 import numpy as np
 
 from detlab.data import limits
-from detlab.data.formats.sheet import Folder, ImageEntry, Sheet
-from detlab.data.naming import comparable, split_of
+from detlab.data.formats.sheet import Box, Folder, ImageEntry, Sheet, rotated, size_fault
 
+LAYOUT = "COCO (a JSON file for each split)"
 # The official archive has these beside its boxes, over the same images.
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
 _NOT_JSON = re.compile(rb'("(?:[^"\\]|\\.)*")|(NaN|-?Infinity)')
+_YES = (1, "1", "true", "True")
 Side = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
 
@@ -34,6 +37,8 @@ class _Annotation(msgspec.Struct, gc=False):
     bbox: tuple[float, float, float, float]
     area: float | None = None
     iscrowd: bool | float | None = None
+    ignore: object = None
+    attributes: object = None
 
 
 class _Category(msgspec.Struct):
@@ -72,8 +77,8 @@ def _label_files(folder: Folder) -> list[str]:
     return [file for file in found if not posixpath.basename(file).startswith(_OTHER_TASKS)] or found
 
 
-def matches(folder: Folder) -> bool:
-    return bool(_label_files(folder))
+def first_label_file(folder: Folder) -> str | None:
+    return next(iter(_label_files(folder)), None)
 
 
 def read(folder: Folder) -> Sheet:
@@ -96,7 +101,9 @@ class _Reader:
     has_images: bool
     categories: dict[int, _Category] = field(default_factory=dict)
     entries: list[ImageEntry] = field(default_factory=list)
-    annotations: list[_Annotation] = field(default_factory=list)
+    values: array = field(default_factory=lambda: array("d"))
+    """For each box: left, top, width, height, its area or NaN, whether it is a crowd, and whether it has `ignore`."""
+    category_ids: list[int] = field(default_factory=list)
     owners: list[int] = field(default_factory=list)
     lines: list[int] = field(default_factory=list)
 
@@ -110,7 +117,9 @@ class _Reader:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             byte = re.search(r"\(byte (\d+)\)", str(error))
             line = content.count(b"\n", 0, int(byte[1])) + 1 if byte else None
-            self.folder.report(file, line, f"this is not COCO's JSON, in UTF-8: {error}.")
+            is_list = content[:100].lstrip().startswith(b"[")
+            hint = " It may be Create ML's or Label Studio's own JSON: export the labels as COCO." if is_list else ""
+            self.folder.report(file, line, f"this is not COCO's JSON, in UTF-8: {error}.{hint}")
             return
         known = set()
         for _, line, category in self._items(file, content, "categories", document.categories, _Category):
@@ -126,9 +135,12 @@ class _Reader:
             elif box.category_id not in known:
                 fault = f"unknown category {box.category_id}. Add it to `categories` or remove the box."
             elif not sum(map(abs, box.bbox)) + abs(box.area or 0) ** 0.5 <= limits.COORDINATE:
-                fault = "a value is NaN, infinite or absurdly large. Correct or remove the box."
+                fault = "a value is NaN, infinite or far too large. Correct or remove the box."
             else:
-                self.annotations.append(box)
+                place = _enclosing(box) if box.attributes else box.bbox
+                area = math.nan if box.area is None else box.area
+                self.values.extend((*place, area, bool(box.iscrowd), box.ignore in _YES))
+                self.category_ids.append(box.category_id)
                 self.owners.append(owner)
                 self.lines.append(line)
                 continue
@@ -159,25 +171,21 @@ class _Reader:
     def _add_images(self, file: str, split: str, images: Iterator[tuple[int, int, _Image]]) -> dict[str, int | None]:
         """Where each image id is among the entries; None for an image that has been reported."""
         owners: dict[str, int | None] = {}
-        has_own_folder = any(split_of(posixpath.dirname(image)) == split for image in self.folder.images)
         for index, line, image in images:
             if str(image.id) in owners:
                 self.folder.report(file, line, f"images[{index}]: the id {image.id!r} is used twice.")
                 continue
             owners[str(image.id)] = None
             name, stated = image.file_name or str(image.id), (image.width or 0, image.height or 0)
-            entry, fault = ImageEntry(split, name, image.id, stated, file), None
+            entry = ImageEntry(split, name, image.id, stated, file)
+            fault: str | None = None
             if self.has_images:
-                paths = self._locate(name, file, split, has_own_folder)
-                if not paths:
-                    fault = f"{name} is not in the folder. Restore the image or remove its entry."
-                elif len(paths) > 1:
-                    fault = f"{name} could be {paths[0]} or {paths[1]}. Put its folder in `file_name`."
-                elif not (size := self.folder.size(paths[0], split)):
-                    continue
-                else:
-                    entry = ImageEntry(split, paths[0], image.id, size, file)
-                    fault = _size_fault(entry, stated)
+                path, fault = self.folder.find_image(name, file, split)
+                if path:
+                    if not (size := self.folder.size(path, split)):
+                        continue
+                    entry = ImageEntry(split, path, image.id, size, file)
+                    fault = size_fault(entry, stated)
             if fault:
                 self.folder.report(file, line, f"images[{index}]: {fault}", entry)
             else:
@@ -185,24 +193,8 @@ class _Reader:
                 self.entries.append(entry)
         return owners
 
-    def _locate(self, name: str, file: str, split: str, has_own_folder: bool) -> list[str]:
-        """Splits often reuse names, so an image is taken from another split's folder only where `name` says so."""
-        paths = self.folder.images_named(name)
-        if has_own_folder and split_of(posixpath.dirname(name.replace("\\", "/"))) is None:
-            paths = [path for path in paths if split_of(posixpath.dirname(path)) in (split, None)]
-        if len(paths) < 2:
-            return paths
-
-        def nearness(path: str) -> tuple[bool, int, bool]:
-            shared = len(posixpath.commonpath([path, file]))
-            beside = comparable(path) == comparable(posixpath.join(posixpath.dirname(file), name))
-            return beside, shared, split_of(posixpath.dirname(path)) == split
-
-        best = max(map(nearness, paths))
-        return [path for path in paths if nearness(path) == best]
-
     def sheet(self) -> Sheet:
-        used = {box.category_id for box in self.annotations}
+        used = set(self.category_ids)
         parents = {str(category.supercategory) for category in self.categories.values()}
         # Roboflow lists the project itself as a category, above the real ones.
         names = {
@@ -211,8 +203,8 @@ class _Reader:
             if key in used or category.supercategory != "none" or category.name not in parents
         }
         label_of = {key: label for label, key in enumerate(names)}
-        boxes = np.array([box.bbox for box in self.annotations], np.float64).reshape(-1, 4)
-        areas = np.array([box.area for box in self.annotations], np.float64)
+        table = np.frombuffer(self.values, np.float64).reshape(-1, 7)
+        boxes, areas, crowds, marked = table[:, :4], table[:, 4], table[:, 5] > 0, table[:, 6] > 0
         return Sheet(
             classes=list(names.values()),
             class_ids=list(names),
@@ -220,16 +212,14 @@ class _Reader:
             owners=np.array(self.owners, np.int64),
             lines=np.array(self.lines, np.int64),
             boxes=boxes,
-            labels=np.array([label_of[box.category_id] for box in self.annotations], np.int64),
-            ignored=np.array([bool(box.iscrowd) for box in self.annotations], np.bool_),
+            labels=np.array([label_of[key] for key in self.category_ids], np.int64),
+            ignored=crowds | marked,
             areas=np.where(np.isnan(areas), boxes[:, 2] * boxes[:, 3], areas),
+            only_scored=marked & ~crowds if marked.any() else None,
         )
 
 
-def _size_fault(entry: ImageEntry, stated: tuple[int, int]) -> str | None:
-    if all(side in (0, real) for side, real in zip(stated, entry.size, strict=True)):
-        return None
-    cure = "Label the image as it is now, or restore the one that was labelled."
-    if stated == entry.size[::-1]:
-        cure = "If it was labelled without its EXIF rotation, remove that tag; else correct `width` and `height`."
-    return f"{entry.file} is {entry.size[0]}×{entry.size[1]}, but is labelled as {stated[0]}×{stated[1]}. {cure}"
+def _enclosing(box: _Annotation) -> Box:
+    """CVAT writes a rotated box as it was before it was turned, with the angle beside it."""
+    degrees = box.attributes.get("rotation") if isinstance(box.attributes, dict) else None
+    return rotated(box.bbox, degrees) if isinstance(degrees, int | float) and abs(degrees) < 1e6 else box.bbox

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detlab.data import limits
-from detlab.data.formats.sheet import Folder, ImageEntry
+from detlab.data.formats.sheet import NO_LABEL_FILE, Folder, ImageEntry
 from detlab.data.naming import stem
 
 
@@ -21,7 +21,7 @@ def pair(folder: Folder, images: Iterable[tuple[str, str]], label_of: Callable[[
             continue
         entry = ImageEntry(split, image, stem(image), size, label_of(image))
         if entry.label_file is None:
-            folder.remark(image, "has no label file, so it is kept as background.")
+            folder.remark(image, NO_LABEL_FILE)
         elif (other := claimed.setdefault(entry.label_file, image)) != image:
             folder.report(entry.label_file, None, f"could label {other} or {image}. Rename or remove one of them.")
         entries.append(entry)
@@ -33,8 +33,7 @@ def report_strays(folder: Folder, splits: dict[str, str], claimed: Collection[st
     for file in folder.texts.values():
         split = splits.get(posixpath.dirname(file))
         if split and file not in claimed and not stem(file).lower().startswith(("readme", "license", "classes")):
-            message = "this label file has no image. Restore the image or remove the file."
-            folder.report(file, None, message, ImageEntry(split, file, "", (0, 0), file))
+            folder.report_missing_image(file, split)
 
 
 @dataclass(frozen=True)
@@ -60,10 +59,10 @@ class Rows:
         width, per_file = np.array(widths, np.int64), np.array(line_counts, np.int64)
         owners = np.repeat(np.arange(len(entries)), per_file)
         lines = np.arange(len(width)) - (np.cumsum(per_file) - per_file)[owners] + 1
-        rows = cls(folder, entries, np.array(values), np.cumsum(width) - width, width, owners, lines)._keep(width > 0)
+        rows = cls(folder, entries, np.array(values), np.cumsum(width) - width, width, owners, lines).keep(width > 0)
         return rows.without(
             rows.any(~(np.abs(rows.values) <= limits.COORDINATE)),
-            lambda row: "a value is NaN, infinite or absurdly large. Correct or remove the row.",
+            lambda row: "a value is NaN, infinite or far too large. Correct or remove the row.",
         )
 
     def column(self, index: int) -> NDArray[np.float64]:
@@ -80,9 +79,9 @@ class Rows:
             entry, start = self.entries[self.owners[row]], self.starts[row]
             message = explain(self.values[start : start + self.widths[row]])
             self.folder.report(str(entry.label_file), int(self.lines[row]), message, entry)
-        return self._keep(~wrong)
+        return self.keep(~wrong)
 
-    def _keep(self, kept: NDArray[np.bool_]) -> "Rows":
+    def keep(self, kept: NDArray[np.bool_]) -> "Rows":
         return replace(
             self, starts=self.starts[kept], widths=self.widths[kept], owners=self.owners[kept], lines=self.lines[kept]
         )
@@ -98,13 +97,28 @@ def _parse(folder: Folder, entry: ImageEntry) -> tuple[list[float], list[int]]:
         return [], []
     numbers: list[float] = []
     counts = []
-    for number, line in enumerate(folder.text(file, entry).replace(",", " ").split("\n"), 1):
+    text = folder.text(file, entry)
+    lines = (
+        map(_from_spreadsheet, text.split("\n")) if ";" in text or '"' in text else text.replace(",", " ").split("\n")
+    )
+    for number, line in enumerate(lines, 1):
         try:
             row = [*map(float, line.split())]
         except ValueError:
             row = []
+            if line.lower().startswith("sep="):  # Excel's note of its separator
+                counts.append(0)
+                continue
             shown = line.strip()[:60]
-            folder.report(file, number, f"{shown!r} is not a row of numbers between commas or spaces.", entry)
+            folder.report(
+                file, number, f"{shown!r} is not a row of numbers between commas, semicolons or spaces.", entry
+            )
         numbers += row
         counts.append(len(row))
     return numbers, counts
+
+
+def _from_spreadsheet(line: str) -> str:
+    """The line with spaces between its cells. Between semicolons, a comma is a decimal point."""
+    line = line.replace('"', " ").strip("; ,\t")
+    return line.replace(",", ".").replace(";", " ") if ";" in line else line.replace(",", " ")

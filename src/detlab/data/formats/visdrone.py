@@ -9,6 +9,7 @@ from detlab.data.formats.sheet import Folder, Sheet
 from detlab.data.naming import comparable, stem
 from detlab.data.record import ANY_CLASS, NO_CLASS
 
+LAYOUT = "VisDrone (images/ beside annotations/)"
 CLASSES = ["pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle", "awning-tricycle", "bus", "motor"]
 IGNORED_REGION, OTHERS = 0, 11
 COLUMNS = ("left", "top", "width", "height", "score", "category", "truncation", "occlusion")
@@ -20,10 +21,10 @@ def _annotation_folders(folder: Folder) -> dict[str, str]:
     return {posixpath.dirname(path): path for path in parents if posixpath.basename(path).lower() == "annotations"}
 
 
-def matches(folder: Folder) -> bool:
+def first_label_file(folder: Folder) -> str | None:
     """A COCO folder can have a README.txt among its annotations, so one must label an image."""
     annotations = _annotation_folders(folder)
-    return any(_label_of(folder, annotations, image) for image in folder.images)
+    return next(filter(None, (_label_of(folder, annotations, image) for image in folder.images if annotations)), None)
 
 
 def _home(image: str) -> str | None:
@@ -56,7 +57,7 @@ def read(folder: Folder) -> Sheet:
     )
     rows = rows.without(
         ~np.isin(rows.column(4), (0, 1)),
-        lambda row: f"the score is {row[4]:g}, as in a detector's results. In the truth it is 0 or 1.",
+        lambda row: f"the score is {row[4]:g}, as in a detector's results. In ground truth it is 0 or 1.",
     )
     boxes = np.stack([rows.column(index) for index in range(4)], axis=1)
     category = rows.column(5).astype(np.int64)

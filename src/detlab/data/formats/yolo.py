@@ -1,23 +1,26 @@
 """Ultralytics YOLO, with a `data.yaml`; or with a list of class names, as CVAT and Label Studio export it."""
 
+import math
 import posixpath
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAMLError
 
 from detlab.data import limits
+from detlab.data.classes import class_key
 from detlab.data.formats.rows import Rows, pair, report_strays
 from detlab.data.formats.sheet import Folder, Sheet, endings
+from detlab.data.formats.yolo_rows import read_boxes
 from detlab.data.naming import comparable, split_of, stem
+from detlab.data.sources.listing import is_image
+from detlab.study import data_yaml
 
+LAYOUT = "YOLO (images/ beside labels/, with a data.yaml)"
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
-_NOTHING = ("", "null", "~", None)
-_FARTHEST = 2
-"""A box may overhang its image, but a coordinate beyond this is no fraction of it."""
 
 
 def _shallowest(files: list[str]) -> list[str]:
@@ -26,10 +29,14 @@ def _shallowest(files: list[str]) -> list[str]:
 
 
 def _descriptions(folder: Folder) -> list[str]:
-    found = [file for file in folder.files if file.lower().endswith((".yaml", ".yml"))]
+    found = [file for file in folder.files if file.lower().endswith(data_yaml.YAML_SUFFIXES)]
     usual = [file for file in found if stem(file) in ("data", "dataset")]
-    telling = (file for file in found if re.search(rb"\bnames\W*:", (folder.root / file).read_bytes()))
-    return _shallowest(usual or list(telling))
+    if usual:
+        return _shallowest(usual)
+    texts = {file: (folder.root / file).read_bytes() for file in found if (folder.root / file).is_file()}
+    telling = [file for file, text in texts.items() if re.search(rb"\bnames\W*:", text)]
+    counting = [file for file, text in texts.items() if b"nc:" in text and b"train:" in text]
+    return _shallowest(telling or ([] if _name_lists(folder) else counting))
 
 
 def _name_lists(folder: Folder) -> list[str]:
@@ -39,9 +46,8 @@ def _name_lists(folder: Folder) -> list[str]:
 def _label_paths(image: str) -> Iterator[str]:
     """Under `labels` in place of the last `images`, else beside the image; with no suffix."""
     path = comparable(posixpath.splitext(image)[0])
-    if found := re.fullmatch(r"(|.*/)(images|Images|JPEGImages)(/.*)", path):
-        yield f"{found[1]}labels{found[3]}"
-        yield f"{found[1]}Labels{found[3]}"
+    home, name = posixpath.split(path)
+    yield from (f"{labels}/{name}" for labels in data_yaml.label_folders(home))
     yield path
 
 
@@ -49,8 +55,17 @@ def _label_of(folder: Folder, image: str) -> str | None:
     return next(filter(None, map(folder.texts.get, _label_paths(image))), None)
 
 
-def matches(folder: Folder) -> bool:
-    return any(_label_of(folder, image) for image in folder.images)
+def first_label_file(folder: Folder) -> str | None:
+    """VisDrone's and VOC's folders have text files too, but none where YOLO looks."""
+    if not folder.texts:
+        return None
+    homes = {posixpath.dirname(file) for file in folder.texts}
+    has_labels = {
+        home: not homes.isdisjoint([comparable(home), *data_yaml.label_folders(comparable(home))])
+        for home in set(map(posixpath.dirname, folder.images))
+    }
+    likely = (image for image in folder.images if has_labels[posixpath.dirname(image)])
+    return next(filter(None, (_label_of(folder, image) for image in likely)), None)
 
 
 def read(folder: Folder) -> Sheet:
@@ -74,48 +89,36 @@ def read(folder: Folder) -> Sheet:
     homes = {posixpath.dirname(label): split for split, image in chosen if (label := labels[image])}
     report_strays(folder, homes, {*labels.values(), *_image_lists(folder)})
 
+    if descriptions and classes:
+        _compare_name_lists(folder, descriptions[0], classes, set(homes))
+
     rows = Rows.read(folder, entries)
-    has_keypoints = "kpt_shape" in settings
-    rows = rows.without(
-        (rows.widths < 5) | ((rows.widths % 2 == 0) & (not has_keypoints)),
-        lambda row: f"the row has {len(row)} values. YOLO has 5 (class x y width height), or a class and a polygon.",
-    )
     if classes:
         rows = rows.without(
-            ~np.isin(rows.column(0), np.arange(len(classes))),
+            ~np.isin(rows.column(0), np.arange(len(classes))) & (rows.widths >= 5),
             lambda row: f"unknown class {row[0]:g}. The dataset names classes 0 to {len(classes) - 1}.",
         )
-    far = np.abs(rows.values) > _FARTHEST
-    far[rows.starts] = False
-    rows = rows.without(
-        rows.any(far),
-        lambda row: (
-            f"{np.abs(row[1:]).max():g} is no fraction of the image. Divide pixel coordinates by the image's "
-            "width and height, and write decimals with a point."
-        ),
-    )
+    rows, fractions = read_boxes(rows, _keypoint_values(settings))
     sizes = np.array([entry.size for entry in entries], np.float64).reshape(-1, 2)[rows.owners]
     # Six decimals of a fraction hold a hundredth of a pixel; what lies below that is rounding noise.
-    boxes = (_fractions(rows, has_keypoints) * np.tile(sizes, 2)).round(2) + 0.0
+    boxes = (fractions * np.tile(sizes, 2)).round(2) + 0.0
     indices, ignored = rows.column(0).astype(np.int64), np.zeros(len(boxes), np.bool_)
     ids = list(range(len(classes)))
     return Sheet(classes, ids, entries, rows.owners, rows.lines, boxes, indices, ignored, boxes[:, 2] * boxes[:, 3])
 
 
-def _fractions(rows: Rows, has_keypoints: bool) -> NDArray[np.float64]:
-    """Left, top, width and height, as fractions of the image."""
-    boxes = np.stack([rows.column(index) for index in range(1, 5)], axis=1)
-    boxes[:, :2] -= boxes[:, 2:] / 2
-    for row in [] if has_keypoints else np.flatnonzero(rows.widths > 5):
-        points = rows.values[rows.starts[row] + 1 : rows.starts[row] + rows.widths[row]].reshape(-1, 2)
-        boxes[row] = *points.min(axis=0), *np.ptp(points, axis=0)
-    return boxes
+def _keypoint_values(settings: dict[Any, Any]) -> int | None:
+    """How many values follow a row's box; 0 where `kpt_shape` does not tell."""
+    if "kpt_shape" not in settings:
+        return None
+    shape = settings["kpt_shape"]
+    is_sound = isinstance(shape, list) and all(re.fullmatch(r"[0-9]{1,4}", str(side)) for side in shape)
+    return math.prod(map(int, shape)) if is_sound and len(shape) == 2 else 0
 
 
 def _settings(folder: Folder, file: str) -> dict[Any, Any]:
     try:
-        # The base loader leaves every value a string, so that classes such as `007` and `no` keep their names.
-        settings = YAML(typ="base").load(folder.text(file))
+        settings = data_yaml.parse(folder.text(file))
     except (YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         folder.report(file, mark and mark.line + 1, f"this is not YAML: {getattr(error, 'problem', 'it is damaged')}.")
@@ -140,8 +143,30 @@ def _described_classes(folder: Folder, file: str, settings: dict[Any, Any]) -> l
     return names
 
 
+def _names_in(folder: Folder, file: str) -> list[str]:
+    return [line.strip() for line in folder.text(file).strip().split("\n")]
+
+
+def _compare_name_lists(folder: Folder, description: str, classes: list[str], label_folders: set[str]) -> None:
+    """labelImg numbers the classes by the `classes.txt` beside the labels, whatever the description says."""
+    keys = list(map(class_key, classes))
+    for file in _name_lists(folder):
+        home = posixpath.dirname(file)
+        if home and not any(f"{labels}/".startswith(f"{home}/") for labels in label_folders):
+            continue
+        for index, name in enumerate(filter(None, _names_in(folder, file))):
+            if (key := class_key(name)) in keys and keys[index : index + 1] != [key]:
+                message = f"'{name}' is class {index} here, but {keys.index(key)} in {description}."
+                folder.report(file, None, f"{message} Renumber the labels, or remove the file that is wrong.")
+                break
+            if index < len(keys) and key != keys[index]:
+                folder.remark(
+                    file, f"class {index} is '{name}' here. It is read as '{classes[index]}', from {description}."
+                )
+
+
 def _listed_classes(folder: Folder) -> list[str]:
-    lists = {file: [line.strip() for line in folder.text(file).strip().split("\n")] for file in _name_lists(folder)}
+    lists = {file: _names_in(folder, file) for file in _name_lists(folder)}
     first = next(iter(lists), ".")
     if not any(lists.get(first, [])):
         folder.report(first, None, "the classes have no names. Add a data.yaml with `names`, or a classes.txt.")
@@ -172,36 +197,36 @@ def _laid_out_images(folder: Folder) -> dict[str, list[str]]:
 
 def _described_images(folder: Folder, file: str, settings: dict[Any, Any]) -> dict[str, list[str]]:
     images: dict[str, list[str]] = {}
-    base = "" if settings.get("path") in _NOTHING else str(settings["path"])
-    for key, value in settings.items():
-        split = "train" if key == "default" else split_of(key) if isinstance(key, str) and key.isalpha() else None
-        if split and value not in _NOTHING:
-            for place in value if isinstance(value, list) else [value]:
-                images.setdefault(split, []).extend(_images_at(folder, file, split, base, str(place)))
+    index = sorted((comparable(image), image) for image in folder.images)
+    for key, place in data_yaml.split_places(settings):
+        split = split_of(key) or "train"
+        images.setdefault(split, []).extend(
+            _images_at(folder, index, file, split, data_yaml.base_path(settings), place)
+        )
     return images or _laid_out_images(folder)
 
 
-def _images_at(folder: Folder, file: str, split: str, base: str, place: str) -> list[str]:
-    """The images of a folder or list that a description names, perhaps by its path on another machine."""
-    home, place = posixpath.dirname(file), comparable(place.replace("\\", "/"))
-    written = posixpath.normpath(posixpath.join(home, base.replace("\\", "/"), place))
-    # Roboflow writes ../train/images for a folder that lies beside the description.
-    paths = [written, posixpath.normpath(posixpath.join(home, re.sub(r"^(\.\./)+", "", place)))]
+def _images_at(folder: Folder, index: list[tuple[str, str]], file: str, split: str, base: str, place: str) -> list[str]:
+    """The images of a folder, list or single file that a description names, perhaps by another machine's path."""
+    home, place = posixpath.dirname(file), comparable(place)
+    written = posixpath.normpath(posixpath.join(home, posixpath.expanduser(base), posixpath.expanduser(place)))
     target, root = posixpath.normpath(folder.root.absolute() / written), posixpath.normpath(folder.root.absolute())
-    paths.append(posixpath.relpath(target, root))
-    is_outside = paths[-1].startswith("..") and posixpath.exists(target)
+    beside = posixpath.normpath(posixpath.join(home, data_yaml.without_parents(place)))
+    paths = [written, beside, posixpath.relpath(target, root)]
+    is_outside = paths[-1].startswith("..") and posixpath.exists(target) and not folder.options.is_copy
+    if is_outside and (real := posixpath.relpath(posixpath.realpath(target), posixpath.realpath(root)))[:2] != "..":
+        is_outside, paths = False, [*paths, real]
     if not is_outside:
-        paths += [posixpath.join(home, ending) for ending in endings(place) if "/" in ending or ending == place]
-        paths.append(posixpath.join(home, posixpath.basename(place)))
+        paths += [posixpath.join(start, ending) for ending in endings(written) for start in (home, "")]
     for path in paths:
         if path.lower().endswith(".txt") and (listed := folder.texts.get(path[:-4])):
             return _listed_images(folder, listed, split)
-        if found := [image for image in folder.images if path == "." or comparable(image).startswith(f"{path}/")]:
+        if found := _images_under(index, path):
             return found
     if is_outside:
-        cure = "Name a folder that holds both this file and the images, or link the images into this one."
-        folder.report(file, None, f"`{split}: {place}` points outside the dataset's folder. {cure}")
-    elif split == "train":
+        fix = "Name this file itself as the source, or link the images into this folder."
+        folder.report(file, None, f"`{split}: {place}` points outside the dataset's folder. {fix}")
+    elif split == "train" or is_image(place):
         folder.report(file, None, f"`{split}: {place}` has no images. Correct the path.")
     elif split == "val" and any(split_of(posixpath.dirname(image)) == "val" for image in folder.images):
         folder.report(file, None, f"`{split}: {place}` has no images, but another folder looks like it. Correct it.")
@@ -209,6 +234,16 @@ def _images_at(folder: Folder, file: str, split: str, base: str, place: str) -> 
         # Roboflow names all three splits, even those that it did not export.
         folder.remark(file, f"`{split}: {place}` has no images, so the data is read without that split.")
     return []
+
+
+def _images_under(index: list[tuple[str, str]], path: str) -> list[str]:
+    """`index` has each image after its comparable path, sorted. `path` is a folder or one image."""
+    if path == ".":
+        return [image for _, image in index]
+    first, last = (path, f"{path}\0") if is_image(path) else ("", "")
+    found = index[bisect_left(index, (first,)) : bisect_left(index, (last,))]
+    # "0" is the character after "/".
+    return [image for _, image in found or index[bisect_left(index, (f"{path}/",)) : bisect_left(index, (f"{path}0",))]]
 
 
 def _listed_images(folder: Folder, file: str, split: str) -> list[str]:

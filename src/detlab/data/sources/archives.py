@@ -23,6 +23,11 @@ def install(archive: Archive, root: Path, home: Path) -> None:
     with FileLock(downloads / f"{archive.name}.lock"):
         if archive.is_unpacked(root):
             return
+        if not archive.receipt(root).exists() and any((root / archive.folder).glob("*")):
+            raise InputError(
+                f"detlab would unpack {archive.name} over {root / archive.folder}, which it did not write. Move that "
+                "folder, or give its parent as data.source."
+            )
         downloaded = downloads / archive.name
         if archive.address.startswith(("http://", "https://")):
             path, found = downloaded, _download(archive, downloaded)

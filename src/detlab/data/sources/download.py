@@ -14,11 +14,11 @@ from detlab.errors import InputError
 TIMEOUT_S = 30.0
 PAUSES_S = (1.0, 2.0, 4.0, 8.0, 16.0)
 """Before each retry. An attempt that gets further than any before starts the count again."""
-_PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE)
+_TEMPORARY = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE)
 
 
-def download(url: str, path: Path, cure: str) -> None:
-    """`cure` says what else the user can do if it fails."""
+def download(url: str, path: Path, fix: str) -> None:
+    """`fix` says what else the user can do if it fails."""
     part = path.with_name(f"{path.name}.part")
     version = path.with_name(f"{path.name}.version")
     part.touch()
@@ -31,13 +31,13 @@ def download(url: str, path: Path, cure: str) -> None:
             status = None if error.response is None else error.response.status_code
             if part.stat().st_size > furthest:
                 failures, furthest = 0, part.stat().st_size
-            if failures == len(PAUSES_S) or (status and status < 500 and status not in _PASSING):
+            if failures == len(PAUSES_S) or (status and status < 500 and status not in _TEMPORARY):
                 # A mirror's address may hold a password or a signed query, and so may the library's message.
                 parts = urlsplit(url)
                 raise InputError(
                     f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path} could not be downloaded "
                     f"({f'status {status}' if status else type(error).__name__}). Run again to go on from "
-                    f"{part.stat().st_size:,} bytes, or {cure}."
+                    f"{part.stat().st_size:,} bytes, or {fix}."
                 ) from None
             time.sleep(PAUSES_S[failures])
             failures += 1

@@ -13,6 +13,7 @@ from detlab.data.sources.listing import list_files
 from detlab.errors import refuse_newer
 from detlab.files import file_digest, replacing
 from detlab.study import machine
+from detlab.study.data_yaml import Location
 
 FORMAT = 1
 _SETTLED_NS = 2 * 10**9
@@ -40,30 +41,32 @@ class Manifest(msgspec.Struct, kw_only=True):
         return manifest
 
 
-def scan(root: Path, folders: Sequence[str], memory: Path, remember: bool = True) -> dict[str, str]:
+def scan(location: Location, memory: Path | None, remember: bool = True) -> dict[str, str]:
     """Each file's hash, or an empty string for a dead link. Only files changed since `memory` was saved are read."""
     try:
-        known = msgspec.msgpack.decode(memory.read_bytes(), type=dict[str, tuple[Stamp, str]])
+        known = msgspec.msgpack.decode(memory.read_bytes(), type=dict[str, tuple[Stamp, str]]) if memory else {}
     except (FileNotFoundError, msgspec.DecodeError):
         known = {}
     settled = time.time_ns() - _SETTLED_NS
-    stamps = {file: _stamp(root / file) for file in list_files(root, folders)}
+    stamps = {file: _stamp(location.root / file) for file in list_files(location)}
     digests = {
         file: known[file][1] if file in known and known[file][0] == stamp else "" for file, stamp in stamps.items()
     }
     if changed := [file for file, stamp in stamps.items() if stamp and not digests[file]]:
-        from tqdm import tqdm
-
-        with ThreadPoolExecutor(machine.threads()) as pool:
-            hashed = pool.map(file_digest, (root / file for file in changed))
-            digests.update(
-                zip(changed, tqdm(hashed, "Hashing", len(changed), unit=" files", delay=1, disable=None), strict=True)
-            )
-        if remember:
+        digests |= hash_files(location.root, changed)
+        if memory and remember:
             kept = {file: (stamp, digests[file]) for file, stamp in stamps.items() if stamp and stamp[0] < settled}
             with replacing(memory) as draft:
                 draft.write_bytes(msgspec.msgpack.encode(kept))
     return digests
+
+
+def hash_files(root: Path, files: Sequence[str]) -> dict[str, str]:
+    from tqdm import tqdm
+
+    with ThreadPoolExecutor(machine.threads()) as pool:
+        hashed = pool.map(file_digest, (root / file for file in files))
+        return dict(zip(files, tqdm(hashed, "Hashing", len(files), unit=" files", delay=1, disable=None), strict=True))
 
 
 def _stamp(path: Path) -> Stamp | None:

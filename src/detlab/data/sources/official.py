@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from detlab.errors import InputError, nearest
-from detlab.study.data import DataSettings
+from detlab.study.data import SourceSettings
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ _ARCHIVES = {
 }
 
 
-def archives_of(data: DataSettings) -> list[Archive]:
-    """The archives that the study needs, with its overrides; none for the demo or a folder."""
+def archives_of(data: SourceSettings) -> list[Archive]:
+    """The archives that a source needs, with its overrides; none for the demo or a folder."""
     known = {archive.name: archive for archive in _ARCHIVES.get(data.source, ())}
     if not known:
         return []
