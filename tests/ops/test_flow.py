@@ -105,6 +105,14 @@ def test_a_failure_stops_only_what_needs_it_and_only_temporary_faults_are_retrie
     until(lambda: [task["state_name"] for task in team_prefect.tasks(flow_run).values()] == ["Cached"] * 6, 60)
 
 
+def test_a_run_on_an_empty_data_folder_does_not_look_healthy(shell_lab, run, team, team_prefect, tmp_path):
+    (drive := tmp_path / "drive/lost+found").mkdir(parents=True)
+    root = shell_lab(f"data.source={drive.parent}", "runs={}", f"teachers={{plain: {{{MODEL}}}}}")
+    assert str(drive.parent) in run("detlab", "run", cwd=root, env=team, status=2).stderr
+    flow_run = team_prefect.runs()[-1]
+    assert (flow_run["state_type"], flow_run["state_name"]) == ("FAILED", "NoData")
+
+
 def test_overlapping_runs_queue_and_cancelling_or_killing_one_stops_its_processes(
     shell_lab, background, team, team_prefect, until, all_ended, tmp_path
 ):

@@ -28,10 +28,10 @@ def run(args: Namespace) -> None:
     read_study(lab.params)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with prefect_for_one_run(lab):
-        from detlab.flows.study import REFUSED, study_flow
+        from detlab.flows.study import NO_DATA, REFUSED, study_flow
 
         state = study_flow(str(lab.root), args.jobs, return_state=True)
-    if state.name == REFUSED:
+    if state.name in (REFUSED, NO_DATA):
         raise InputError(state.message)
     if not state.is_completed():
         sys.exit(f"detlab: {state.message}")

@@ -17,15 +17,19 @@ from detlab.flows.servers import waiting_for
 from detlab.flows.summary import post_summary
 from detlab.flows.tasks import cached, stage_task
 from detlab.project.repository import open_project
+from detlab.stages import fetch
 from detlab.study import machine
 from detlab.study.lab import Lab
 from detlab.study.reading import read_study
+from detlab.study.schema import Study
 
 if TYPE_CHECKING:
     from detlab.flows.ray.cluster import ClusterStages
 
 REFUSED = "Refused"
 """The name of a failed state whose cause is bad input."""
+NO_DATA = "NoData"
+"""The name of the failed state of a run that could not look for new data."""
 _POLL_SECONDS = 3.0
 """How often the server is asked whether the run was cancelled."""
 
@@ -49,7 +53,14 @@ def study_flow(root: str, jobs: int | None = None) -> State[Any] | None:
             post_summary(lab, study, scheduler.ended)
     except InputError as error:
         return Failed(name=REFUSED, message=str(error))
-    return scheduler.failure()
+    return scheduler.failure() or _missing_data(lab, study)
+
+
+def _missing_data(lab: Lab, study: Study) -> State[Any] | None:
+    """`dvc repro` goes on without the images. Nobody reads a scheduled run's log, so here that is a failure."""
+    if absent := fetch.absent_source(lab, study):
+        return Failed(name=NO_DATA, message=f"{absent} The results are those of the data as it was last read.")
+    return None
 
 
 class Scheduler:
