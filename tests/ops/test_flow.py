@@ -219,6 +219,7 @@ def test_a_study_finishes_on_ray_although_a_worker_is_killed_and_a_clone_only_pu
         "data.demo={train: 8, val: 4, size: 64}",
         f"train.epochs={epochs}",
         "seeds=[0, 1]",
+        "runs.further={model: net.yaml, weights: small, train: {epochs: 1}}",
         "targets={t4: {runtime: onnxruntime, device: Tesla T4}}",
     )
     with (lab.root / ".dvc/config").open("a") as config:
@@ -240,7 +241,7 @@ def test_a_study_finishes_on_ray_although_a_worker_is_killed_and_a_clone_only_pu
             if "train" in process.cmdline():
                 process.suspend()
         until(lambda: f"dvc/unfinished/{folder.name}.pt" in unfinished(s3))
-        victim = folder.name.rpartition("-")[0]
+        victim = "-".join(folder.name.split("-")[:2])
         family = psutil.Process().children(recursive=True)
         listening = {port.laddr.ip for port in psutil.net_connections() if port.pid in {one.pid for one in family}}
         kill(nodes["second"])
@@ -250,8 +251,9 @@ def test_a_study_finishes_on_ray_although_a_worker_is_killed_and_a_clone_only_pu
 
     logs = team_prefect.logs(team_prefect.runs()[-1])
     assert f"{victim}  resuming" in logs
-    assert logs.count(f"Working in {tmp_path / 'head'}") == 4  # Both trainings, scoring, and the T4's target.
+    assert logs.count(f"Working in {tmp_path / 'head'}") == 6  # The four trainings, scoring, and the T4's target.
     assert [row["epoch"] for row in read_json(lab.models / victim / "history.json")] == [*range(1, epochs + 1)]
+    assert read_json(lab.models / "further-0/model.json")["origin"]["inputs"]["start"]
     commit = run("git", "rev-parse", "HEAD", cwd=lab.root).stdout.strip()
     assert read_json(lab.models / victim / "model.json")["origin"]["commit"] == commit
     assert not unfinished(s3)

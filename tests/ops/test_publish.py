@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from detlab.report.closing import closing_lines
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
@@ -18,6 +17,7 @@ from detlab.deploy.inference.evaluation import evaluate, open_stored
 from detlab.errors import InputError
 from detlab.files import read_json, remove, value_digest, write_json, write_text
 from detlab.models.model_card import WEIGHTS, ModelCard
+from detlab.report.closing import closing_lines
 from detlab.report.results import Results
 from detlab.score.result import RunResult
 from detlab.stages import publish

@@ -15,7 +15,7 @@ from prefect.task_runners import ThreadPoolTaskRunner
 from detlab.flows.graph import kind_of
 from detlab.flows.processes import Child
 from detlab.flows.tasks import Stopped, follow_stage, stage_task
-from detlab.stages import train
+from detlab.stages.identity import Trainings
 from detlab.stages.inputs import TRAININGS
 from detlab.study import devices, machine
 from detlab.study.lab import Lab
@@ -108,7 +108,8 @@ class LocalStages:
     @cached_property
     def _shares(self) -> "queue.Queue[Share]":
         """Fixed before the first training, since the number of threads decides a CPU training's last bits."""
-        due = sum(not train.is_finished(self._lab, self._study, job) for job in self._study.jobs)
+        trainings = Trainings(self._lab, self._study, foresee=True)
+        due = sum(not (trainings.is_finished(job) or trainings.kept(job)) for job in self._study.jobs)
         shares: queue.Queue[Share] = queue.Queue()
         for share in training_shares(min(self._jobs, max(due, 1)), self._cores, self._threads, self._gpus):
             shares.put(share)

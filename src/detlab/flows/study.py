@@ -41,7 +41,7 @@ def study_flow(root: str, jobs: int | None = None) -> State[Any] | None:
     try:
         with waiting_for(lab.state / "run.lock"), ExitStack() as stack:
             study = read_study(lab.params)
-            graph = Graph(stack.enter_context(open_project(lab)), study)
+            graph = Graph(stack.enter_context(open_project(lab, study)), study)
             local, cluster = stack.enter_context(LocalStages(lab, study, jobs)), None
             if machine.RAY.get():
                 from detlab.flows.ray.cluster import ClusterStages

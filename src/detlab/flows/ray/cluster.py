@@ -20,6 +20,7 @@ from detlab.flows.ray.exchange import record_file
 from detlab.flows.ray.worker_copy import WorkerCopy
 from detlab.flows.servers import HOST
 from detlab.flows.tasks import follow_stage, stage_task
+from detlab.stages.identity import Trainings
 from detlab.study import machine
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
@@ -69,7 +70,9 @@ class ClusterStages:
         from prefect_ray.context import remote_options
 
         options = placement.request(stage, self._study, [placement.Node.of(node) for node in _living()])
-        if options is None:
+        # A model that the lab has under another name is only copied.
+        trainings = Trainings(self._lab, self._study)
+        if options is None or any(job.stage == stage and trainings.kept(job) for job in self._study.jobs):
             return None
         # A target's files travel with their validation images, so its node does not need the whole dataset.
         skipped = {"fetch"} if kind_of(stage) == "benchmark" else set()

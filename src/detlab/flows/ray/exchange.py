@@ -1,4 +1,4 @@
-"""Carries stages' inputs and results through the DVC remote. Each verb is a process, since DVC is not thread-safe.
+"""Moves stages' inputs and results through the DVC remote. Each verb is a process, since DVC is not thread-safe.
 
 python -m detlab.flows.ray.exchange push [STAGE...]           in the lab
 python -m detlab.flows.ray.exchange work STAGE [UPSTREAM...]  in a worker's copy of it
@@ -18,7 +18,7 @@ from dvc.utils.serialize import load_yaml, modify_yaml
 
 from detlab.files import read_json, remove, write_json
 from detlab.flows.ray.remote_resume import resuming_from_remote
-from detlab.stages import train
+from detlab.stages import identity, start
 from detlab.stages.inputs import frozen_study
 from detlab.study import machine
 from detlab.study.lab import Lab
@@ -41,14 +41,14 @@ def work(lab: Lab, repo: Any, stage: str, *upstream: str) -> None:
         repo.pull([stage], force=True, allow_missing=True)
     for folder in (lab.teachers, lab.models):
         folder.mkdir(parents=True, exist_ok=True)
-    study = frozen_study(lab)
+    start.prepare(lab, study := frozen_study(lab))
     with ExitStack() as stack:
         if not machine.MLFLOW.get():
             # Live curves would go to a database that is deleted with this copy.
             stack.enter_context(Outbox(lab).uploader_lock)
         for job in study.jobs:
             if job.stage == stage and lab.resume.is_relative_to(lab.root):
-                stack.enter_context(resuming_from_remote(repo, train.resume_folder(lab, study, job)))
+                stack.enter_context(resuming_from_remote(repo, identity.resume_folder(lab, study, job)))
         repo.reproduce([stage], single_item=True)
         repo.push([stage])
     write_json(record_file(lab, stage), load_yaml(lab.root / "dvc.lock")["stages"][stage])
@@ -61,7 +61,7 @@ def receive(lab: Lab, repo: Any, stage: str) -> None:
     repo.stage_cache.save(repo.stage.get_target(stage))
     remove(record_file(lab, stage))
     if stage == "evaluate":
-        train.forget_finished(lab, frozen_study(lab))
+        identity.forget_finished(lab, frozen_study(lab))
 
 
 def main(verb: str, *stages: str) -> int:

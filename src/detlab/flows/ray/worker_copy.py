@@ -10,6 +10,8 @@ from filelock import FileLock, Timeout
 
 from detlab.errors import InputError
 from detlab.files import remove, write_text
+from detlab.stages.recipe import user_files
+from detlab.stages.source_code import CHECKOUT_MARK, is_own_code
 from detlab.study import machine
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
@@ -22,8 +24,8 @@ class WorkerCopy:
 
     def __init__(self, lab: Lab, study: Study) -> None:
         wanted = [*_PROJECT]
-        for name, run in study.all_runs.items():
-            for file in (*run.files, *([run.weights] if run.weights else [])):
+        for name in study.all_runs:
+            for file in user_files(lab, study, name):
                 if Path(file).is_absolute():
                     continue
                 if ".." in Path(file).parts:
@@ -31,6 +33,8 @@ class WorkerCopy:
                 wanted.append(file)
         paths = (path for file in wanted for path in (lab.root / file, *(lab.root / file).rglob("*")))
         self._files = {path.relative_to(lab.root).as_posix(): path.read_bytes() for path in paths if path.is_file()}
+        if is_own_code(lab):
+            self._files[CHECKOUT_MARK] = b""
         self._commit = lab.commit
 
     @contextmanager

@@ -11,6 +11,7 @@ import detlab
 from detlab.data.record import Dataset
 from detlab.data.training_set import read_listing
 from detlab.errors import InputError
+from detlab.models.model_card import TRAINED_ON
 from detlab.report.results import Results
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study
@@ -21,7 +22,6 @@ from detlab.tracking.registry.versions import (
     CHAMPION,
     RECORD,
     STORED_MODEL,
-    TRAINED_ON,
     Registry,
     Version,
 )

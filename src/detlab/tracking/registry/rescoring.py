@@ -6,11 +6,12 @@ from detlab.data.classes import list_classes
 from detlab.data.record import Dataset
 from detlab.errors import InputError
 from detlab.files import value_digest
+from detlab.models.model_card import TRAINED_ON
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
 from detlab.tracking.registry.checks import Comparison
 from detlab.tracking.registry.version_record import Accuracy, validation_digest
-from detlab.tracking.registry.versions import TRAINED_ON, Version
+from detlab.tracking.registry.versions import Version
 
 if TYPE_CHECKING:
     from detlab.score.evaluation import Evaluation

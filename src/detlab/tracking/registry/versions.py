@@ -25,7 +25,6 @@ CHAMPION, CHALLENGER = "champion", "challenger"
 # What a version's folder holds beside MLflow's own files.
 STORED_MODEL = "data/model"
 RECORD = "evidence.json"
-TRAINED_ON = "trained-on.txt"
 
 
 class Version:
