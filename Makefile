@@ -1,18 +1,23 @@
 PYTHON ?= python3
+# `make setup DETLAB_CUDA=12` (or 13, or none) overrides what the driver suggests.
+DETLAB_CUDA ?= auto
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PIP := .venv/bin/python -m pip
 
-.PHONY: setup repro test test-gpu lint bench lock docs
+.PHONY: setup repro test test-gpu lint extras bench lock docs
 .DELETE_ON_ERROR:
 
 setup: .venv/.installed
 
+# A choice on the command line is acted on even where everything is installed.
+ifeq ($(origin DETLAB_CUDA),command line)
+.PHONY: .venv/.installed
+endif
+
 .venv/.installed: requirements.lock pyproject.toml
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
-	$(PIP) install --quiet --no-deps --requirement requirements.lock
+	.venv/bin/python -P src/detlab/project/install.py --lock requirements.lock --cuda $(DETLAB_CUDA)
 	$(PIP) install --quiet --no-deps --editable .
-	if nvidia-smi --list-gpus >/dev/null 2>&1; then \
-		$(PIP) install --quiet --constraint requirements.lock --editable '.[tensorrt]'; fi
 	.venv/bin/python -m detlab.data.mongodb
 	touch $@
 
@@ -32,11 +37,15 @@ lint: setup
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+# Resolves every extra, and each CUDA's ONNX Runtime, against the lock file. It installs nothing.
+extras: setup
+	.venv/bin/python .ci/resolve_extras.py
+
 # `make bench ONLY="train data"` runs some of them.
 bench: setup
 	.venv/bin/python -m benchmarks $(ONLY)
 
-# Needs uv. Keeps the versions that are already locked, where it can.
+# Needs uv, which `make setup` installs. Keeps the versions that are already locked, where it can.
 lock:
 	uv pip compile pyproject.toml --extra dev --extra ray --extra s3 --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file requirements.lock
