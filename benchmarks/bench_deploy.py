@@ -93,7 +93,7 @@ def exports(scratch: Path) -> Iterator[Entry]:
     torch.onnx.export(detector, (torch.from_numpy(planes),), plain, input_names=["images"], dynamo=False)
     calls = {"plain": partial(open_session(plain.getvalue(), machine.threads()).run, None, {"images": planes})}
     for form in (Form("onnx"), Form("openvino"), Form("openvino", "int8", calibration_images=16)):
-        runner = open_runner(exporter.write(form, scratch / form.name).file, Options())
+        runner = open_runner(exporter.write(form, scratch / form.name)[0], Options())
         calls[f"{form.kind}-{form.precision}"] = partial(runner.forward, planes)
     times = {name: 1000 * seconds for name, seconds in race(calls, rounds=4, repeats=10).items()}
     peer = times.pop("plain")
@@ -107,9 +107,7 @@ def predictions(scratch: Path) -> Iterator[Entry]:
     network = DetectionModel("yolo11n.yaml", nc=CLASSES, verbose=False)
     network.load_state_dict(detector.network.state_dict())
     torch.save({"model": network, "train_args": {}}, scratch / "peer.pt")
-    onnx, vino = (
-        exporter.write(Form(kind, frame=WIDE), scratch / f"wide-{kind}").file for kind in ("onnx", "openvino")
-    )
+    onnx, vino = (exporter.write(Form(kind, frame=WIDE), scratch / f"wide-{kind}")[0] for kind in ("onnx", "openvino"))
     counts: dict[str, int] = {}
 
     def peer(name: str, file: Path) -> Callable[[], None]:
@@ -130,7 +128,7 @@ def predictions(scratch: Path) -> Iterator[Entry]:
 
     sides = {"peer": (peer, scratch / "peer.pt"), "peer-onnx": (peer, onnx)}
     sides |= {"openvino": (ours, vino), "onnx": (ours, onnx), "stored": (ours, scratch / "yolo")}
-    int8 = exporter.write(Form("openvino", "int8", WIDE, calibration_images=16), scratch / "wide-int8").file
+    int8 = exporter.write(Form("openvino", "int8", WIDE, calibration_images=16), scratch / "wide-int8")[0]
     sides["int8"] = ours, int8
     times = race({name: side(name, path) for name, (side, path) in sides.items()}, rounds=3)
     # Random weights do not survive INT8 as trained ones do, so its boxes are not compared.

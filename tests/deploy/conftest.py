@@ -1,4 +1,4 @@
-"""A detector small enough to train in seconds, so that exports are judged on real AP against real truth."""
+"""A detector small enough to train in seconds, so that exports are judged on real AP against real ground truth."""
 
 import shutil
 from types import SimpleNamespace
@@ -7,11 +7,15 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from torch import nn
 from torch.nn import functional
 
 from detlab.data.record import Dataset, Split
 from detlab.deploy.export.exporter import Exporter
 from detlab.deploy.export.forms import Form
+from detlab.deploy.export.sample_images import framed
+from detlab.deploy.runtimes.base import network_input
+from detlab.deploy.runtimes.onnxruntime import open_session
 from detlab.files import file_digest, write_json
 from detlab.models import stored
 from detlab.models.build import build
@@ -55,6 +59,7 @@ def spotter(class_count):
 """
 CLASSES = ["red's", 'blue "ü" <&>']
 CLASS_IDS = [3, 7]
+FRAME = (96, 64)
 COLOURS = [(230, 40, 40), (40, 40, 230)]
 
 
@@ -100,8 +105,8 @@ def write_split(folder, name, count, random):
 
 
 def train(detector, random, steps=400):
-    optimiser = torch.optim.Adam(detector.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.03, total_steps=steps)
+    optimizer = torch.optim.Adam(detector.parameters())
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.03, total_steps=steps)
     for _ in range(steps):
         scenes = [scatter(random) for _ in range(8)]
         output = detector(torch.from_numpy(np.stack([paint(squares) for squares in scenes])).permute(0, 3, 1, 2) / 255)
@@ -111,9 +116,9 @@ def train(detector, random, steps=400):
         present = torch.zeros_like(output[:, 4:])
         present[image, label, cell] = 1
         loss = functional.l1_loss(output[image, :4, cell], truth)
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         (loss + 30 * functional.binary_cross_entropy(output[:, 4:], present)).backward()
-        optimiser.step()
+        optimizer.step()
         schedule.step()
 
 
@@ -136,8 +141,9 @@ def world(tmp_path_factory):
     def export(form=Form("onnx")):  # noqa: B008  It is frozen.
         if form not in written:
             written[form] = exporter.write(form, folder / form.name)
-        assert written[form].problems == []
-        return written[form].file
+        file, facts = written[form]
+        assert facts.problems == []
+        return file
 
     return SimpleNamespace(
         model=folder / "model",
@@ -176,3 +182,27 @@ def store_untrained():
         stored.save(folder, build(card.architecture, len(CLASSES)), card)
 
     return store
+
+
+def run_graph(model, pixels):
+    return open_session(model.SerializeToString(), 1).run(None, {"images": network_input(pixels)})[0]
+
+
+@pytest.fixture(scope="session")
+def photos(samples):
+    return np.concatenate([framed(file, FRAME) for file in sorted((samples / "coco/val2017").iterdir())[:8]])
+
+
+def awake(name, photos):
+    """With fresh BatchNorm statistics a network gives its biases whatever it sees, and any graph would match it."""
+    torch.manual_seed(0)
+    detector = build(ModelSettings(model=name), 3).eval()
+    for layer in detector.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.train().momentum = 1
+            nn.init.constant_(layer.weight, 0.3)
+    if name == "faster-rcnn":
+        detector.network.rpn._post_nms_top_n["testing"] = 60
+    with torch.no_grad():
+        detector(torch.from_numpy(network_input(photos)))
+    return detector.eval()

@@ -1,12 +1,11 @@
 """Real runs on an NVIDIA GPU: `pytest -m gpu`."""
 
-import importlib.metadata
-
 import numpy as np
 import pytest
 
 import detlab
 from detlab.cli.main import main
+from detlab.deploy.runtimes import obstacle
 from detlab.stages import benchmark, export
 from detlab.stages.export_results import results
 from detlab.study import devices
@@ -18,11 +17,9 @@ WIDE["timing"] = {"runs": 3, "warmup": 1, "batches": [4]}
 
 
 def measured(make_lab, target, **more):
-    if target["runtime"] == "tensorrt":
-        pytest.importorskip("tensorrt", reason="TensorRT is not installed; install detlab's `tensorrt` extra")
-    if target["runtime"] == "onnxruntime" and not any(importlib.metadata.distributions(name="onnxruntime-gpu")):
-        pytest.skip("onnxruntime-gpu is not installed")
     lab, study = make_lab({"gpu": {"device": "cuda"} | target}, **more)
+    if cause := obstacle(study.targets["gpu"]):
+        pytest.skip(cause)
     export.run(lab, study)
     benchmark.run(lab, study, "gpu")
     return lab, results(lab, study)[0]
@@ -48,7 +45,9 @@ def test_a_gpu_target_is_built_scored_and_timed(make_lab, runtime, precision, mo
 def test_each_papers_model_builds_as_an_fp16_engine(make_lab, store_untrained, name):
     store_untrained(name, make_lab({})[0].models / "spot-0")
     _, row = measured(make_lab, {"runtime": "tensorrt", "precision": "fp16"})
-    assert (row.problems, row.built_precision) == ([], "fp16")
+    # The model is untrained, and that is the one thing wrong with its export.
+    assert [problem for problem in row.problems if "too low" not in problem] == []
+    assert (row.built_precision, row.p50_ms > 0) == ("fp16", True)
 
 
 def test_an_engine_predicts_and_is_bundled_without_its_header(make_lab, world, monkeypatch):

@@ -1,29 +1,21 @@
-"""One exported run on one target: where its files lie, and whether they are current."""
+"""One exported run on one target: where its files lie, and whether its measurement is current."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from detlab.deploy.benchmark.records import Exported, Measurement
-from detlab.deploy.export.forms import FILES, Form
-from detlab.files import SEAL, value_digest
-from detlab.stages import export
-from detlab.stages.source_code import code_digest
+from detlab.deploy.benchmark.records import MEASUREMENT, Record
+from detlab.deploy.runtimes import file_in, form_of, get_runtime
+from detlab.deploy.runtimes.base import Runtime
+from detlab.files import value_digest
+from detlab.stages.export import Export
+from detlab.stages.source_code import own_code_digest
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study
 from detlab.study.targets import Target
 
-ENGINE = "model.engine"
-
-
-def measured_settings(target: Target) -> dict[str, Any]:
-    # The tolerance judges a measurement and has no part in making it.
-    return target.model_dump(mode="json", exclude={"tolerance"})
-
-
-def needed_hardware(target: Target) -> str:
-    return {"cpu": "a CPU", "cuda": "an NVIDIA GPU"}.get(target.hardware, f"the hardware '{target.hardware}'")
+VERSION = 1
+"""Raise it when earlier releases' timings must not be shown any more. Users then need their hardware again."""
 
 
 @dataclass(frozen=True)
@@ -38,44 +30,38 @@ class TargetExport:
         return self.study.targets[self.name]
 
     @property
-    def form(self) -> Form:
-        return Form.of(self.target)
+    def runtime(self) -> Runtime:
+        return get_runtime(self.target.runtime)
 
     @property
     def folder(self) -> Path:
         return self.lab.benchmarks / self.name / self.job.label
 
-    def path_of(self, form: Form) -> Path:
-        if form.kind == "stored":
-            return self.lab.model(self.job)
-        return export.folder_of(self.lab, self.job, form) / FILES[form.kind]
+    @cached_property
+    def export(self) -> Export:
+        return Export(self.lab, self.study, self.job, form_of(self.target))
 
     @property
     def file(self) -> Path:
         """What is scored, timed and shipped."""
-        return self.folder / ENGINE if self.target.runtime == "tensorrt" else self.path_of(self.form)
-
-    @cached_property
-    def exported(self) -> Exported | None:
-        return export.exported(self.lab, self.study, self.job, self.form)
+        return file_in(self.folder, self.runtime) if self.runtime.builds else self.export.file
 
     @property
-    def export_folder(self) -> Path:
-        return export.folder_of(self.lab, self.job, self.form)
+    def key(self) -> str | None:
+        """None until it is exported. It holds the file's hash, so a file that is written again keeps its timing."""
+        if (exported := self.export.record) is None:
+            return None
+        code = [VERSION, own_code_digest(self.lab, "detlab.deploy.benchmark.latency")]
+        # The tolerance judges a measurement and has no part in making it. A timing has a confidence of its own.
+        target = self.target.model_dump(mode="json", exclude={"tolerance"}, exclude_defaults=True)
+        only_for_scores = {"test", "protocol", "confidence"}
+        detection = self.study.evaluate.model_dump(mode="json", exclude=only_for_scores, exclude_defaults=True)
+        return value_digest([code, exported.contents, target, detection])
 
     @property
-    def key(self) -> str:
-        contents = (self.export_folder / SEAL).read_text()
-        return value_digest([code_digest("detlab.stages.benchmark"), contents, measured_settings(self.target)])
-
-    @property
-    def measurement(self) -> Measurement | None:
-        return Measurement.read(self.folder, self.key) if self.exported else None
-
-    @property
-    def done(self) -> bool:
-        """A build that failed is tried again, since its cause may have been the machine's."""
-        return self.measurement is not None and self.file.exists()
+    def measurement(self) -> Record | None:
+        record = Record.read(self.folder / MEASUREMENT)
+        return record if record and record.key == self.key else None
 
 
 def target_exports(lab: Lab, study: Study, name: str) -> list[TargetExport]:

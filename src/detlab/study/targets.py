@@ -1,17 +1,38 @@
 """The study's `targets` section."""
 
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from detlab.study.base import Section
 
-Runtime = Literal["onnxruntime", "openvino", "tensorrt", "torch"]
 Precision = Literal["fp32", "fp16", "int8"]
 Side = Annotated[int, Field(ge=32, le=8192, multiple_of=32)]
 
 TOLERANCES = {"fp32": 0.1, "fp16": 0.3, "int8": 1.5}
-_NOT_BUILT = {("openvino", "fp16"), ("torch", "int8")}
+
+
+class Support(NamedTuple):
+    """What a study may ask of a runtime."""
+
+    precisions: tuple[Precision, ...]
+    devices: tuple[str, ...]
+    """`cpu`, `cuda` or both. The first is the default."""
+    nms: bool = True
+    """Whether it runs a graph that NMS can be put into."""
+
+
+# Each runtime is one line here, and the module of the same name in `detlab.deploy.runtimes`.
+RUNTIMES = {
+    "onnxruntime": Support(("fp32", "fp16", "int8"), ("cpu", "cuda")),
+    "openvino": Support(("fp32", "int8"), ("cpu",)),
+    "tensorrt": Support(("fp32", "fp16", "int8"), ("cuda",)),
+    "torch": Support(("fp32", "fp16"), ("cpu", "cuda"), nms=False),
+}
+if TYPE_CHECKING:
+    RuntimeName = str
+else:
+    RuntimeName = Literal[*RUNTIMES]
 
 
 class InputSize(Section):
@@ -24,14 +45,14 @@ class Timing(Section):
     runs: int = Field(100, ge=1, description="Timed passes of the network, and as many from image to boxes")
     warmup: int = Field(10, ge=1, description="Passes that come first and are not timed")
     pause_ms: float | None = Field(
-        None, ge=0, description="Rest between passes, against throttling; by default 200 on a GPU and 0 on a CPU"
+        None, ge=0, description="A pause between passes, against throttling; by default 200 on a GPU and 0 on a CPU"
     )
     threads: int | None = Field(None, ge=1, description="CPU threads; by default every core that the stage may use")
     confidence: float = Field(0.25, ge=0, lt=1, description="The lowest confidence kept from image to boxes")
 
 
 class Target(Section):
-    runtime: Runtime = Field(description="What runs the export")
+    runtime: RuntimeName = Field(description="What runs the export")
     precision: Precision = Field("fp32", description="The precision to build")
     device: str | None = Field(
         None,
@@ -50,14 +71,15 @@ class Target(Section):
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
-        if (self.runtime, self.precision) in _NOT_BUILT:
+        support = RUNTIMES[self.runtime]
+        if self.precision not in support.precisions:
             raise ValueError(f"{self.runtime} is not built in {self.precision}. Choose another precision or runtime.")
         if self.device and self.device.startswith("cuda:"):
             raise ValueError("a card's number belongs to a machine. Write `device: cuda` and set DETLAB_DEVICE there.")
-        if (self.runtime, self.device) in {("tensorrt", "cpu"), ("openvino", "cuda")}:
+        if self.device in ("cpu", "cuda") and self.device not in support.devices:
             raise ValueError(f"{self.runtime} does not run on {self.device}. Remove `device`, or change the runtime.")
-        if self.runtime == "torch" and self.nms:
-            raise ValueError("torch runs the stored model, which has no graph to put NMS into. Remove `nms`.")
+        if self.nms and not support.nms:
+            raise ValueError(f"{self.runtime} runs no graph that NMS could be put into. Remove `nms`.")
         if (largest := max(self.timing.batches, default=1)) > self.max_batch:
             raise ValueError(f"timing.batches holds {largest}, more than the export takes. Set `max_batch: {largest}`.")
         return self
@@ -65,7 +87,12 @@ class Target(Section):
     @property
     def hardware(self) -> str:
         """`device`, with its default applied."""
-        return self.device or ("cuda" if self.runtime == "tensorrt" else "cpu")
+        return self.device or RUNTIMES[self.runtime].devices[0]
+
+    @property
+    def needs(self) -> str:
+        """`hardware`, in words."""
+        return {"cpu": "a CPU", "cuda": "an NVIDIA GPU"}.get(self.hardware, f"the hardware '{self.hardware}'")
 
     @property
     def travels(self) -> bool:

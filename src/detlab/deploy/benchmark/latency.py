@@ -11,11 +11,11 @@ from tqdm import tqdm
 
 from detlab.data.images import letterbox, read_image, resize_to_fit
 from detlab.data.prefetch import prefetch
-from detlab.deploy.benchmark.result import BatchTiming, Conditions, Latency, Timed
-from detlab.deploy.benchmark.sensors import GpuSensors, Sensors, wall_time
+from detlab.deploy.benchmark.result import BatchTiming, Conditions, ExportFacts, Latency
+from detlab.deploy.benchmark.sensors import GpuSensors, Sensors, driver_version, wall_time
 from detlab.deploy.export.sample_images import spread
 from detlab.deploy.inference.pipeline import Pipeline
-from detlab.deploy.runtimes import open_runner
+from detlab.deploy.runtimes import get_runtime, open_runner, runtime_of
 from detlab.deploy.runtimes.base import Options
 from detlab.study import devices
 from detlab.study.evaluate import EvaluateSettings
@@ -29,8 +29,11 @@ GPU_PAUSE_MS = 200.0
 
 def time_file(
     file: Path, options: Options, images: Sequence[Path], timing: Timing, settings: EvaluateSettings
-) -> Timed:
-    """With the device to itself, in a fresh process, where no earlier model's threads or memory remain."""
+) -> ExportFacts:
+    """The file's `timings`, `peak_memory_mb` and `conditions`.
+
+    It runs with the device to itself, in a fresh process, where no earlier model's threads or memory remain.
+    """
     with devices.alone(options.device), fresh_processes(1, options.threads) as process:
         return process.submit(_measure, file, options, spread(images, IMAGES), timing, settings).result()
 
@@ -40,7 +43,9 @@ def summarise(milliseconds: Sequence[float], batch: int) -> Latency:
     return Latency(p50_ms=p50, p95_ms=p95, p99_ms=p99, images_per_second=1000 * batch / float(np.mean(milliseconds)))
 
 
-def _measure(file: Path, options: Options, files: list[Path], timing: Timing, settings: EvaluateSettings) -> Timed:
+def _measure(
+    file: Path, options: Options, files: list[Path], timing: Timing, settings: EvaluateSettings
+) -> ExportFacts:
     cv2.setNumThreads(options.threads)
     images = list(prefetch(read_image, files, options.threads, len(files)))
     on_cpu = options.device == "cpu"
@@ -73,17 +78,17 @@ def _measure(file: Path, options: Options, files: list[Path], timing: Timing, se
     ]
     conditions = Conditions(
         hardware=devices.describe(options.device),
-        versions=runner.versions,
+        versions=get_runtime(runtime_of(file)).versions(options.device),
         threads=options.threads,
         timer=sensors.timer,
         runs=timing.runs,
         pause_ms=pause,
-        driver=sensors.driver,
+        driver=driver_version(options.device),
         clock_mhz=_span(sensors.clocks),
         memory_clock_mhz=_span(sensors.memory_clocks),
         throttling=None if sensors.throttling is None else sorted(sensors.throttling),
     )
-    return Timed(timings=timings, peak_memory_mb=sensors.peak_memory / 1e6, conditions=conditions)
+    return ExportFacts(timings=timings, peak_memory_mb=sensors.peak_memory / 1e6, conditions=conditions)
 
 
 def _span(values: list[float]) -> tuple[float, float] | None:

@@ -23,7 +23,6 @@ class Sensors:
     """A CPU's. Make it before the model is loaded, since memory is counted from then."""
 
     timer: Literal["cuda events", "wall clock"] = "wall clock"
-    driver: str | None = None
 
     def __init__(self) -> None:
         self.clocks: list[float] = []
@@ -63,7 +62,6 @@ class GpuSensors(Sensors):
         # A Jetson answers few of NVML's questions, or none.
         with suppress(pynvml.NVMLError):
             pynvml.nvmlInit()
-            self.driver = pynvml.nvmlSystemGetDriverVersion()
             self._card = pynvml.nvmlDeviceGetHandleByUUID(devices.gpu(device).uuid)
         super().__init__()
 
@@ -92,6 +90,17 @@ class GpuSensors(Sensors):
                 cause for cause, flag in _THROTTLING.items() if flags & getattr(nvml, f"nvmlClocksEventReason{flag}")
             }
             self.throttling = seen | (self.throttling or set())
+
+
+def driver_version(device: str) -> str | None:
+    """NVIDIA's driver. None for a CPU, and where NVML does not answer."""
+    if device != "cpu":
+        import pynvml
+
+        with suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            return pynvml.nvmlSystemGetDriverVersion()
+    return None
 
 
 def wall_time(call: Callable[[], object]) -> float:

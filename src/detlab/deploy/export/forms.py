@@ -1,17 +1,24 @@
 """The portable file that a target needs. Targets that need the same one share it. Light to import."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from detlab.deploy.metadata import Frame
-from detlab.study.targets import Precision, Target
+from detlab.study.targets import Precision
 
-FILES = {"onnx": "model.onnx", "openvino": "model.xml"}
+STORED = "stored"
+"""The kind of a form that is the stored model itself, and has no file of its own."""
 
 
 @dataclass(frozen=True)
 class Form:
-    kind: Literal["onnx", "openvino", "stored"]
+    """What goes into a file. A runtime's `form(target)` gives the one that a target needs.
+
+    >>> Form("onnx", "fp16", frame=(640, 384), nms=True).name
+    'onnx-fp16-640x384-nms'
+    """
+
+    kind: str
+    """The `kind` of the runtime that writes it."""
     precision: Precision = "fp32"
     frame: Frame | None = None
     """None for the square that the model was trained on."""
@@ -19,23 +26,12 @@ class Form:
     nms: bool = False
     calibration_images: int = 0
 
-    @classmethod
-    def of(cls, target: Target) -> "Form":
-        frame = (target.input.width, target.input.height) if target.input else None
-        if target.runtime == "torch":
-            return cls("stored", frame=frame)
-        # TensorRT calibrates as it builds.
-        precision = "fp32" if (target.runtime, target.precision) == ("tensorrt", "int8") else target.precision
-        images = target.calibration_images if precision == "int8" else 0
-        kind: Literal["onnx", "openvino"] = "openvino" if target.runtime == "openvino" else "onnx"
-        return cls(kind, precision, frame, target.max_batch, target.nms, images)
-
     @property
     def onnx(self) -> "Form | None":
         """The ONNX file that is shipped with this one."""
-        if self.kind == "openvino":
-            return replace(self, kind="onnx", precision="fp32", calibration_images=0)
-        return self if self.kind == "onnx" else None
+        if self.kind == STORED:
+            return None
+        return self if self.kind == "onnx" else replace(self, kind="onnx", precision="fp32", calibration_images=0)
 
     @property
     def name(self) -> str:

@@ -1,4 +1,4 @@
-"""Turns an FP32 graph into FP16, but for the nodes that FP16 cannot hold.
+"""Turns an FP32 graph into FP16, except for the nodes that FP16 cannot hold.
 
 ONNX Runtime's own converter passes every tensor between two FP32 nodes through FP16, which brings back the overflow
 that keeping them in FP32 was meant to avoid.
@@ -20,7 +20,7 @@ from detlab.study import machine
 SAFE = float(np.finfo(np.float16).max) / 4
 """The largest value left in FP16. The margin is for images that were not tried."""
 
-_HALVED = frozenset(
+_FP16_OPERATORS = frozenset(
     {"Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization"}
     | {"Add", "Sub", "Mul", "Div", "Max", "Min", "Clip", "Erf"}
     | {"Relu", "LeakyRelu", "PRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Softmax", "Tanh"}
@@ -51,20 +51,25 @@ def peaks(model: ModelProto, images: Iterable[Pixels]) -> dict[str, float]:
     return found | dict(zip(names, np.max(seen, axis=0).tolist(), strict=True))
 
 
+def could_overflow(node: NodeProto, reached: dict[str, float]) -> bool:
+    """`reached` comes from `peaks`."""
+    return not all(reached.get(name, 0) <= SAFE for name in (*node.input, *node.output))
+
+
 def to_fp16(model: ModelProto, images: Iterable[Pixels]) -> tuple[ModelProto, list[str]]:
     """The FP16 graph, with FP32 input and output, and the nodes that were kept in FP32 because they could overflow."""
     reached = peaks(model, images)
-    half = deepcopy(model)
-    body = half.graph
+    result = deepcopy(model)
+    body = result.graph
     decoding = {node.output[0] for node in graph.decoding(body)}
     weights = {tensor.name: tensor for tensor in body.initializer}
     nodes: list[NodeProto] = []
-    halved: set[str] = set()
+    converted: set[str] = set()
     overflowing = []
 
-    def in_half(name: str) -> str:
-        if name not in halved:
-            halved.add(name)
+    def in_fp16(name: str) -> str:
+        if name not in converted:
+            converted.add(name)
             if name in weights:
                 values = numpy_helper.to_array(weights[name]).astype(np.float16)
                 body.initializer.append(numpy_helper.from_array(values, f"{name}/fp16"))
@@ -76,15 +81,15 @@ def to_fp16(model: ModelProto, images: Iterable[Pixels]) -> tuple[ModelProto, li
         # Resize's scales are FP32 whatever it resizes.
         inputs = [name for name in node.input[: 1 if node.op_type == "Resize" else None] if name in reached]
         outputs = [name for name in node.output if name in reached]
-        if node.op_type not in _HALVED or node.output[0] in decoding or not inputs:
+        if node.op_type not in _FP16_OPERATORS or node.output[0] in decoding or not inputs:
             nodes.append(node)
-        elif not all(reached[name] <= SAFE for name in inputs + outputs):
+        elif could_overflow(node, reached):
             overflowing.append(node.name)
             nodes.append(node)
         else:
-            node.input[:] = [in_half(name) if name in inputs else name for name in node.input]
+            node.input[:] = [in_fp16(name) if name in inputs else name for name in node.input]
             node.output[:] = [f"{name}/fp16" if name in outputs else name for name in node.output]
-            halved.update(outputs)
+            converted.update(outputs)
             nodes.append(node)
             nodes += [helper.make_node("Cast", [f"{name}/fp16"], [name], to=TensorProto.FLOAT) for name in outputs]
 
@@ -92,5 +97,5 @@ def to_fp16(model: ModelProto, images: Iterable[Pixels]) -> tuple[ModelProto, li
     nodes = graph.needed_for(helper.make_graph(nodes, body.name, [], []), [output.name for output in body.output])
     read = {name for node in nodes for name in graph.reads(node)}
     kept = [tensor for tensor in body.initializer if tensor.name in read]
-    half.graph.CopyFrom(helper.make_graph(nodes, body.name, body.input, body.output, kept))
-    return half, overflowing
+    result.graph.CopyFrom(helper.make_graph(nodes, body.name, body.input, body.output, kept))
+    return result, overflowing

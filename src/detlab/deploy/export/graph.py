@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import numpy as np
 import onnx
-from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto
 
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm")
+_UNCHANGING = ("Transpose", "Reshape", "Cast")
 
 
 def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
@@ -35,13 +35,18 @@ def needed_for(graph: GraphProto, tensors: Iterable[str]) -> list[NodeProto]:
 
 
 def learned(graph: GraphProto) -> list[NodeProto]:
-    """The layers with trained weights. DFL's expectation is a convolution too, but its weights are 0, 1, 2, …"""
-    counting = {
-        tensor.name
-        for tensor in graph.initializer
-        if len(tensor.dims) == 4 and np.array_equal(numpy_helper.to_array(tensor).ravel(), np.arange(tensor.dims[1]))
-    }
-    return [node for node in graph.node if node.op_type in _WEIGHTED and node.input[1] not in counting]
+    """The layers with trained weights.
+
+    DFL's expectation is not one of them. It is a convolution with one output over a softmax, and its weights are the
+    distances that the bins stand for.
+    """
+    single = {tensor.name for tensor in graph.initializer if len(tensor.dims) == 4 and tensor.dims[0] == 1}
+    probabilities: set[str] = set()
+    for node in graph.node:
+        if node.op_type == "Softmax" or (node.op_type in _UNCHANGING and node.input[0] in probabilities):
+            probabilities.add(node.output[0])
+    weighted = (node for node in graph.node if node.op_type in _WEIGHTED)
+    return [node for node in weighted if not (node.input[0] in probabilities and node.input[1] in single)]
 
 
 def decoding(graph: GraphProto) -> list[NodeProto]:

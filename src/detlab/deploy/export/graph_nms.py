@@ -7,6 +7,9 @@ from onnx import ModelProto, numpy_helper
 from detlab.deploy.metadata import OUTPUT
 from detlab.study.evaluate import EvaluateSettings
 
+PREFIX = "/select/"
+"""Starts the name of every node and tensor that is added. A node is named after its first output."""
+
 # Survivors keep their score in a table of zeros, so that every later shape is fixed, as TensorRT's runners need.
 _SUPPRESS = """
     chosen = NonMaxSuppression <center_point_box = 1> (centred, scores, limit, iou, confidence)
@@ -61,7 +64,7 @@ def append_selection(model: ModelProto, class_count: int, settings: EvaluateSett
     tail.initializer.extend(numpy_helper.from_array(value, name) for name, value in constants.items() if name in used)
     for node in tail.node:
         node.name = node.output[0]
-    tail = onnx.compose.add_prefix_graph(tail, "/select/")
+    tail = onnx.compose.add_prefix_graph(tail, PREFIX)
     body = model.graph
     for node in body.node:
         node.output[:] = [tail.input[0].name if name == OUTPUT else name for name in node.output]

@@ -1,4 +1,4 @@
-"""The truth that exports are scored against and, where they travel, the images."""
+"""The ground truth that exports are scored against and, for targets on other machines, the images."""
 
 import shutil
 from collections.abc import Iterable

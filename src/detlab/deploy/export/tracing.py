@@ -1,4 +1,4 @@
-"""From a detector to an FP32 ONNX graph, and the proof that the two agree."""
+"""From a detector to an FP32 ONNX graph, and the check that the two agree."""
 
 import io
 import warnings
@@ -51,7 +51,7 @@ def trace(detector: Detector, example: Pixels, any_batch: bool) -> ModelProto:
 
 
 def disagreement(detector: Detector, model: ModelProto, batches: Sequence[Pixels]) -> str | None:
-    """How the graph departs from the detector as it was stored, unfolded, if it does."""
+    """How the graph differs from the detector as it was stored, unfolded. None if they agree."""
     session = open_session(model.SerializeToString(), machine.threads())
     for images in map(network_input, batches):
         with torch.inference_mode():
@@ -62,7 +62,7 @@ def disagreement(detector: Detector, model: ModelProto, batches: Sequence[Pixels
         for ours, theirs in zip(output, expected, strict=True):
             if not (_close(ours, theirs).all() or _same_best(ours, theirs)):
                 pixels, scores = (gaps.max() for gaps in np.split(np.abs(ours - theirs), [4]))
-                return f"The ONNX graph departs from PyTorch by {pixels:.3g} pixels and {scores:.3g} in probability."
+                return f"The ONNX graph differs from PyTorch by {pixels:.3g} pixels and {scores:.3g} in probability."
     return None
 
 

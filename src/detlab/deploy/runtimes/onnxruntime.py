@@ -2,26 +2,35 @@
 
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
-from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, InvalidProtobuf
 
 from detlab.deploy.metadata import INPUT, OUTPUT, Description
 from detlab.deploy.runtimes import base
 from detlab.errors import InputError
 from detlab.study import devices
+from detlab.study.targets import Target
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+    from onnxruntime import InferenceSession
+
+    from detlab.deploy.benchmark.result import ExportFacts
 
 _CUDA = "CUDAExecutionProvider"
+_NO_CUDA = f"ONNX Runtime cannot use CUDA here. {base.INSTALL}"
 
 
 def open_session(
     model: Path | bytes, threads: int, gpu: int | None = None, optimised: Path | None = None
-) -> onnxruntime.InferenceSession:
+) -> "InferenceSession":
     """`optimised` is where to write the graph that it really runs."""
+    import onnxruntime
+
     settings = onnxruntime.SessionOptions()
     settings.optimized_model_filepath = str(optimised or "")
     settings.intra_op_num_threads = threads
@@ -37,24 +46,33 @@ def open_session(
         session.disable_fallback()
         if _CUDA in session.get_providers():
             return session
-    raise InputError("ONNX Runtime cannot use CUDA here. Install onnxruntime-gpu in place of onnxruntime.")
+    raise InputError(f"{_NO_CUDA}.")
 
 
 class Runner(base.Runner):
     def __init__(self, path: Path, options: base.Options) -> None:
+        from onnxruntime.capi import onnxruntime_pybind11_state as errors
+
         self._path = path
         self._gpu = None if options.device == "cpu" else devices.number(options.device)
         self.concurrent = options.many and self._gpu is None
         try:
             self._session = open_session(path, 1 if self.concurrent else options.threads, self._gpu)
-        except (Fail, InvalidArgument, InvalidProtobuf) as error:
+        except (
+            errors.Fail,
+            errors.InvalidArgument,
+            errors.InvalidGraph,
+            errors.InvalidProtobuf,
+            errors.NotImplemented,
+        ) as error:
             raise InputError(f"{path} cannot be loaded as ONNX: {error}. Copy or export it again.") from None
         self.description = Description.parse(self._session.get_modelmeta().custom_metadata_map, path)
-        self.versions = {"onnxruntime": onnxruntime.__version__}
 
     def feed(self, pixels: base.Pixels) -> Any:
+        from onnxruntime import OrtValue
+
         planes = base.network_input(pixels)
-        return planes if self._gpu is None else onnxruntime.OrtValue.ortvalue_from_numpy(planes, "cuda", self._gpu)
+        return planes if self._gpu is None else OrtValue.ortvalue_from_numpy(planes, "cuda", self._gpu)
 
     def forward(self, fed: Any) -> Any:
         if self._gpu is None:
@@ -83,3 +101,46 @@ class Runner(base.Runner):
             nodes = onnx.load(Path(scratch, "run.onnx")).graph.node
         integer = sum(node.op_type in ("QLinearConv", "QGemm") for node in nodes)
         return +Counter(int8=integer, fp32=stored.total() - integer)
+
+
+class Runtime(base.Runtime):
+    suffix, kind, runner = ".onnx", "onnx", Runner
+
+    def versions(self, device: str) -> dict[str, str]:
+        import onnxruntime
+
+        return {"onnxruntime": onnxruntime.__version__}
+
+    def obstacle(self, target: Target, device: str) -> str | None:
+        import onnxruntime
+
+        return None if device == "cpu" or _CUDA in onnxruntime.get_available_providers() else _NO_CUDA
+
+    def save(self, model: "ModelProto", description: Description, calibration: Sequence[Path], file: Path) -> None:
+        import onnx
+
+        onnx.helper.set_model_props(model, description.metadata())
+        if not calibration:
+            onnx.save(model, file)
+            return
+        from onnxruntime.quantization import QuantType, quantize_static
+
+        from detlab.deploy.export import graph
+        from detlab.deploy.export.sample_images import CalibrationReader
+
+        quantize_static(
+            model,
+            file,
+            CalibrationReader(calibration, description.frame),
+            # Its integer kernels round their output too, which would leave the logits 256 values.
+            nodes_to_exclude=[node.name for node in graph.head(model.graph)],
+            op_types_to_quantize=["Conv", "Gemm"],
+            per_channel=True,
+            activation_type=QuantType.QUInt8,
+            # Seven-bit weights cannot saturate the sums of a CPU that lacks VNNI.
+            reduce_range=True,
+        )
+
+    def notes(self, target: Target, facts: "ExportFacts") -> list[str]:
+        emulated = target.precision == "fp16" and facts.conditions and facts.conditions.timer == "wall clock"
+        return ["On most CPUs ONNX Runtime widens an FP16 file and computes in FP32."] if emulated else []

@@ -17,8 +17,10 @@ from ultralytics.utils.export.engine import get_tensorrt_logger, onnx2engine
 from detlab.deploy.export import graph
 from detlab.deploy.export.sample_images import framed
 from detlab.deploy.metadata import Description
-from detlab.study import devices
+from detlab.deploy.runtimes import tensorrt_graph
+from detlab.study import devices, machine
 from detlab.study.targets import Precision
+from detlab.study.workers import fresh_processes
 
 _WEIGHT_TYPES = {"Float": "fp32", "Half": "fp16", "Int8": "int8"}
 
@@ -41,44 +43,48 @@ class CalibrationBatches:
             yield {"img": torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous()}
 
 
-def quantize_argument(precision: Precision, major: int) -> int | None:
-    """TensorRT 11 takes its types from the graph, and an FP16 target's graph already has them."""
-    return {"fp32": None, "fp16": 16 if major < 11 else None, "int8": 8}[precision]
-
-
 def mark_head(body: onnx.GraphProto) -> None:
-    """Name the last layers as `onnx2engine` expects a head's, which it keeps out of INT8: under the highest number."""
+    """For TensorRT 10's INT8: `onnx2engine` keeps the head out of it, and finds the head by the highest number."""
     for node in graph.head(body):
         node.name = f"/model.{len(body.node)}{node.name}"
 
 
+def is_strongly_typed(version: str) -> bool:
+    """TensorRT 11 takes every type from the graph. TensorRT 10 is told the precision, and calibrates INT8 itself."""
+    return int(version.partition(".")[0]) >= 11
+
+
 def build_engine(source: Path, engine: Path, precision: Precision, device: str, calibration: Sequence[Path]) -> None:
+    """Raises RuntimeError if no engine can be built from the ONNX file `source`."""
     import tensorrt
 
-    major = int(tensorrt.__version__.partition(".")[0])
+    typed = is_strongly_typed(tensorrt.__version__)
     model = onnx.load(source)
     description = Description.parse({entry.key: entry.value for entry in model.metadata_props}, source)
+    tensorrt_graph.suppress_each_class_apart(model)
     mark_head(model.graph)
     width, height = description.frame
     with tempfile.TemporaryDirectory(dir=engine.parent) as scratch, torch.cuda.device(devices.number(device)):
-        # ModelOpt writes its quantised graph beside the one that it is given.
         given = Path(scratch) / source.name
         onnx.save(model, given)
+        if typed and precision == "int8":
+            with fresh_processes(1, machine.threads()) as process:
+                process.submit(tensorrt_graph.quantize, given, calibration, description.frame).result()
         bare = onnx2engine(
             str(given),
-            quantize=quantize_argument(precision, major),
+            quantize=None if typed else {"fp32": None, "fp16": 16, "int8": 8}[precision],
             dynamic=description.max_batch > 1,
             shape=(description.max_batch, 3, height, width),
             dataset=CalibrationBatches(calibration, description) if precision == "int8" else None,
         )
-        if major >= 11:
-            layers = graph.precisions(given.with_suffix(".int8.onnx") if precision == "int8" else given)
-        else:
-            # The test by which `onnx2engine` drops to FP32 without a word.
-            fast = getattr(tensorrt.Builder(get_tensorrt_logger()), f"platform_has_fast_{precision}", True)
-            layers = graph.precisions(given) if fast else Counter(fp32=graph.precisions(given).total())
+        layers = graph.precisions(given)
+        # The test by which `onnx2engine` silently builds in FP32.
+        if not (typed or getattr(tensorrt.Builder(get_tensorrt_logger()), f"platform_has_fast_{precision}", True)):
+            layers = Counter(fp32=layers.total())
         built = {"hardware": devices.describe(device), "tensorrt": tensorrt.__version__, "layers": layers}
-        write_engine(engine, description.metadata() | built, Path(bare).read_bytes())
+        # Ultralytics replays an engine from a CUDA graph unless this says `nms`.
+        replay = {"args": str({"nms": tensorrt_graph.needs_host(model)})}
+        write_engine(engine, description.metadata() | replay | built, Path(bare).read_bytes())
 
 
 def write_engine(path: Path, header: dict[str, Any], engine: bytes) -> None:
@@ -97,7 +103,7 @@ def bare_engine(path: Path) -> bytes:
 
 
 def built_precisions(header: dict[str, Any], engine: Any) -> Counter[str]:
-    """The engine's own account of its layers where it kept one, else what the builder was given and allowed."""
+    """The engine's own list of its layers where it kept one, else what the builder was given and allowed."""
     import tensorrt
 
     account = engine.create_engine_inspector().get_engine_information(tensorrt.LayerInformationFormat.JSON)
