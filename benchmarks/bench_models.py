@@ -1,4 +1,4 @@
-"""What YOLO-DS's gates cost in ONNX Runtime: each scale against YOLOv8, exported alike and timed in turns."""
+"""Latency in ONNX Runtime: YOLO-DS against YOLOv8, and detlab-n against YOLO11n, exported alike and timed in turns."""
 
 import statistics
 import time
@@ -39,8 +39,8 @@ def session(name: str) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
-def compare(scale: str, rounds: int) -> Entry:
-    sessions = [session(f"yolo-ds-{scale}"), session(f"yolov8{scale}")]
+def compare(name: str, other: str, rounds: int) -> Entry:
+    sessions = [session(name), session(other)]
     feed = {sessions[0].get_inputs()[0].name: np.random.default_rng(0).random((1, 3, SIZE, SIZE), np.float32)}
     times: list[list[float]] = [[], []]
     for turn in range(rounds + 2):
@@ -49,9 +49,10 @@ def compare(scale: str, rounds: int) -> Entry:
             sessions[index].run(None, feed)
             times[index].append(1000 * (time.perf_counter() - start))
     ours, peer = (statistics.median(each[2:]) for each in times)
-    return Entry(f"yolo-ds-{scale} against yolov8{scale}, ONNX Runtime", ours, peer, "ms")
+    return Entry(f"{name} against {other}, ONNX Runtime", ours, peer, "ms")
 
 
 def run(scratch: Path) -> Iterator[Entry]:
     for scale, rounds in ROUNDS.items():
-        yield compare(scale, rounds)
+        yield compare(f"yolo-ds-{scale}", f"yolov8{scale}", rounds)
+    yield compare("detlab-n", "yolo11n", ROUNDS["n"])

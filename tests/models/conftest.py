@@ -33,10 +33,10 @@ def card():
 
 
 @pytest.fixture(scope="session")
-def settle():
+def calibrate():
     """Gives BatchNorm real statistics. With its initial ones, the output hardly depends on the image."""
 
-    def settle(model, forward=None):
+    def calibrate(model, forward=None):
         norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
         for norm in norms:
             norm.momentum = 1.0
@@ -45,18 +45,18 @@ def settle():
             (forward or model)(torch.rand(4, 3, 96, 96))
         return model.eval()
 
-    return settle
+    return calibrate
 
 
 @pytest.fixture(scope="session")
-def write_checkpoint(settle):
+def write_checkpoint(calibrate):
     """Saves a model as Ultralytics' trainer does, and returns it as the file holds it."""
 
     def write(path, model="yolo11n.yaml", names=("car", "van", "bus")):
         if isinstance(model, str):
             model = DetectionModel(model, nc=len(names), verbose=False)
         model.names = dict(enumerate(names))
-        half = deepcopy(settle(model)).half()
+        half = deepcopy(calibrate(model)).half()
         path.parent.mkdir(parents=True, exist_ok=True)
         torch.save({"epoch": 3, "model": None, "ema": half, "train_args": {"imgsz": 320}}, path)
         return half.float()

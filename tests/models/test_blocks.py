@@ -10,7 +10,7 @@ from ultralytics.nn.modules import C2f
 from ultralytics.nn.modules.block import Attention
 
 from detlab.models.backbones.ghostnet import ghostnet
-from detlab.models.folding import HalfSafeAttention, fold
+from detlab.models.folding import Fp16SafeAttention, fold
 from detlab.models.yolo_dos.laed import Ghost
 from detlab.models.yolo_dos.msnfca import Dcam, Enhancement, Msnfca
 from detlab.models.yolo_dos.psienet import Dfc, Injection, fuse
@@ -129,11 +129,11 @@ def test_folded_gates_stay_finite_where_a_runtime_drops_the_casts(monkeypatch):
     block.msg.temperature.weight.fill_(-1)
     block.half()
     monkeypatch.setattr(torch, "promote_types", lambda own, _: own)
-    loud = (256 * MAP).half().repeat(1, 2, 1, 1)
-    assert block.gate(loud).isnan().any()
+    large = (256 * MAP).half().repeat(1, 2, 1, 1)
+    assert block.gate(large).isnan().any()
     block.fold()
-    assert block.gate(loud).flatten().tolist() == [0, 3, 0]
-    assert block.gate(40 * loud).flatten().tolist() == [0, 3, 0]
+    assert block.gate(large).flatten().tolist() == [0, 3, 0]
+    assert block.gate(40 * large).flatten().tolist() == [0, 3, 0]
 
 
 def test_folded_gates_are_right_in_fp16_beyond_its_range(monkeypatch):
@@ -148,23 +148,23 @@ def test_folded_gates_are_right_in_fp16_beyond_its_range(monkeypatch):
 
 def test_folded_attention_is_right_where_ultralytics_own_overflows_fp16():
     attention = Attention(64, num_heads=1).eval()
-    loud = 1000 * torch.randn(1, 64, 3, 3)
-    expected = attention(loud)
-    assert attention.half()(loud.half()).isnan().any()
-    torch.testing.assert_close(HalfSafeAttention(attention)(loud.half()).float(), expected, rtol=0.01, atol=2)
+    large = 1000 * torch.randn(1, 64, 3, 3)
+    expected = attention(large)
+    assert attention.half()(large.half()).isnan().any()
+    torch.testing.assert_close(Fp16SafeAttention(attention)(large.half()).float(), expected, rtol=0.01, atol=2)
 
 
 @pytest.mark.parametrize(
     "case", [{"model": "yolo-ds-n"}, {"model": "yolo-dos"}, {"model": "yolo-dos", "fusion": "product"}]
 )
-def test_a_folded_model_in_fp16_is_finite_on_white_and_black_images(make, settle, case):
+def test_a_folded_model_in_fp16_is_finite_on_white_and_black_images(make, calibrate, case):
     detector = make(**case)
     for module in detector.modules():
         if isinstance(module, Projection):
             module.weight.normal_(std=0.01)
     images = torch.stack([torch.ones(3, 64, 64), torch.zeros(3, 64, 64)])
     # Statistics of noise alone would make any smooth image overflow, even in the stock layers.
-    settle(detector, lambda noise: detector(0.2 * noise + torch.linspace(0.1, 0.7, len(noise)).view(-1, 1, 1, 1)))
+    calibrate(detector, lambda noise: detector(0.2 * noise + torch.linspace(0.1, 0.7, len(noise)).view(-1, 1, 1, 1)))
     assert fold(detector).half()(images.half()).isfinite().all()
 
 
@@ -229,8 +229,8 @@ def test_levels_are_fused_by_the_chosen_rule(mode, expected):
 
 
 def test_the_plain_product_cannot_overflow_fp16():
-    loud = torch.tensor([300.0, 300.0]).half()
-    assert fuse("product", loud, [loud, torch.tensor([0.0, -300.0]).half()]).tolist() == [0, -10_000]
+    large = torch.tensor([300.0, 300.0]).half()
+    assert fuse("product", large, [large, torch.tensor([0.0, -300.0]).half()]).tolist() == [0, -10_000]
 
 
 def test_a_level_fuses_its_own_map_with_the_finer_and_the_coarser():

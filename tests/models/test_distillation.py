@@ -87,9 +87,9 @@ def test_the_loss_means_the_same_at_any_batch_image_size_and_teacher_width(batch
 
 
 @torch.no_grad()
-def test_the_term_is_alpha_times_the_sum_over_the_four_backbone_maps(make, settle):
+def test_the_term_is_alpha_times_the_sum_over_the_four_backbone_maps(make, calibrate):
     student, teacher, images = make("yolo11n"), make("yolov8n"), torch.rand(2, 3, 64, 64)
-    distiller = distiller_of(student, settle(teacher), alpha=0.5)
+    distiller = distiller_of(student, calibrate(teacher), alpha=0.5)
     for parameter in distiller.parameters():
         parameter.zero_()
     x, total = images, 0
@@ -100,8 +100,8 @@ def test_the_term_is_alpha_times_the_sum_over_the_four_backbone_maps(make, settl
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_training_moves_the_backbone_and_the_adapters_and_never_the_teacher(make, settle, card, tmp_path, dtype):
-    student, teacher, images = make("yolo11n"), settle(make("yolo11s")).train(), torch.rand(2, 3, 64, 64)
+def test_training_moves_the_backbone_and_the_adapters_and_never_the_teacher(make, calibrate, card, tmp_path, dtype):
+    student, teacher, images = make("yolo11n"), calibrate(make("yolo11s")).train(), torch.rand(2, 3, 64, 64)
     distiller = distiller_of(student, teacher)
     distiller.teacher.to(dtype)
     before = deepcopy([teacher.state_dict(), distiller.teacher.state_dict()])
@@ -159,9 +159,9 @@ def test_a_teacher_with_no_stride_in_common_is_refused(make):
 
 
 @pytest.mark.parametrize("name", ["yolo11s", "yolo26n"])
-def test_feature_distillation_is_ultralytics_own(make, settle, name):
+def test_feature_distillation_is_ultralytics_own(make, calibrate, name):
     student, teacher, images = make("yolo11n"), make(name), torch.rand(2, 3, 64, 96)
-    settle(teacher.network)
+    calibrate(teacher.network)
     ours = distiller_of(student, teacher, method="feature")
     student.network.args = SimpleNamespace(**vars(get_cfg()) | {"imgsz": 64})
     theirs = DistillationModel(teacher.network, student.network).train()
@@ -188,8 +188,8 @@ def test_a_distilled_step_compiles_to_one_graph(make, model, method):
 
 @pytest.mark.parametrize("maps", ["backbone", "neck"])
 @torch.no_grad()
-def test_a_method_sees_the_boxes_and_scores_that_each_model_predicts(make, settle, maps):
-    student, teacher = settle(make("detlab-n", levels=[4, 16, 32])), settle(make("yolo11n"))
+def test_a_method_sees_the_boxes_and_scores_that_each_model_predicts(make, calibrate, maps):
+    student, teacher = calibrate(make("detlab-n", levels=[4, 16, 32])), calibrate(make("yolo11n"))
     images = torch.rand(2, 3, 64, 96)
 
     def read(outputs):

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
-from detlab.train.augment.sample import Labels
 
 from detlab.models import stored
 from detlab.models.build import build
@@ -16,6 +15,7 @@ from detlab.models.detector import DenseDetector, Detector
 from detlab.models.folding import fold
 from detlab.study.model import ModelSettings
 from detlab.study.train import TrainSettings
+from detlab.train.augment.sample import Labels
 from detlab.train.loader import collate
 from detlab.train.losses.assigner import Grid
 from detlab.train.losses.detection_loss import DetectionLoss, run_branch
@@ -64,7 +64,7 @@ class Trained(NamedTuple):
 
 
 @pytest.fixture(scope="module", params=CASES, ids=lambda case: "-".join(map(str, case.values())))
-def trained(request, settle):
+def trained(request, calibrate):
     torch.manual_seed(0)
     settings = ModelSettings(**request.param)
     detector = build(settings, 3)
@@ -81,9 +81,9 @@ def trained(request, settle):
     unreached = [name for name, grad in trainable.items() if grad is None or not grad.isfinite().all()]
     detector.zero_grad()
     with torch.no_grad():
-        output = settle(detector, lambda x: detector(x) if isinstance(detector, DenseDetector) else detector.maps(x))(
-            images[:1]
-        )
+        output = calibrate(
+            detector, lambda x: detector(x) if isinstance(detector, DenseDetector) else detector.maps(x)
+        )(images[:1])
     return Trained(detector, settings, unreached, loss_without_objects, images[:1], output)
 
 

@@ -57,7 +57,7 @@ def test_each_example_is_under_thirty_lines_and_has_a_grid():
 
 
 @pytest.mark.parametrize("table", GRIDS)
-def test_an_examples_grid_trains_runs_that_differ_and_can_be_stored(lab, scenes, card, settle, monkeypatch, table):
+def test_an_examples_grid_trains_runs_that_differ_and_can_be_stored(lab, scenes, card, calibrate, monkeypatch, table):
     monkeypatch.chdir(lab)
     assert main(shlex.split(GRIDS[table])) == 0
     monkeypatch.chdir(lab.parent)  # A plugin's path starts at the lab, wherever the process is.
@@ -67,7 +67,7 @@ def test_an_examples_grid_trains_runs_that_differ_and_can_be_stored(lab, scenes,
         teacher_run = study.teachers.get(job.teacher)
         check_run(row, job.run, teacher_run, lab, study)
         torch.manual_seed(0)
-        teacher = teacher_run and settle(build(teacher_run, len(dataset.classes)))
+        teacher = teacher_run and calibrate(build(teacher_run, len(dataset.classes)))
         trainer = Trainer(job, build(job.run, len(dataset.classes), lab), teacher, dataset, images, root=lab)
         (lab / "state" / row).mkdir(parents=True)
         (epoch,) = trainer.train(lab / "state" / row)

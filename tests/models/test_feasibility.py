@@ -49,6 +49,7 @@ def test_a_setting_without_effect_is_refused_by_the_schema(run, message):
         ({"model": "yolo11n", "options": {"width": 2}}, "options.width: no model, block, loss or"),
         ({"model": "yolo11n", "loss": "inner-ciou", "options": {"inner_ratio": 0.5}}, "options.inner_ratio"),
         ({"model": "yolo11n", "train": {"augmentations": {"rotat": True}}}, "Did you mean 'rotate'"),
+        ({"model": "yolo11n", "train": {"freeze": [23]}}, "train.freeze: this model has no layer 23"),
         ({"model": "best.pt"}, "can only be a teacher"),
     ],
 )
@@ -67,6 +68,12 @@ def test_a_teacher_must_suit_its_student(tmp_path, own_work):
     plain = Student(model="yolo11n", teacher="big", distill={"method": "feature"})
     with pytest.raises(InputError, match="needs a YOLO teacher"):
         check_run("plain", plain, Teacher(model="retinanet"), tmp_path)
+
+
+def test_distilling_only_frozen_layers_is_refused(tmp_path):
+    frozen = Student(model="yolo11n", teacher="big", train={"freeze": ["backbone"]})
+    with pytest.raises(InputError, match=r"`distill` has no gradient.*train\.freeze"):
+        check_run("frozen", frozen, Teacher(model="yolo11n"), tmp_path)
 
 
 def test_starting_weights_and_checkpoint_teachers_are_tried(tmp_path, write_checkpoint):

@@ -21,7 +21,7 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
-def test_a_yaml_uses_registered_blocks_with_their_arguments_and_options(make, settle, own_work):
+def test_a_yaml_uses_registered_blocks_with_their_arguments_and_options(make, calibrate, own_work):
     detector = make("net.yaml", root=own_work, plugin="blocks.py", options={"reduction": 8}, dsg=True)
     layers = detector.network.model
     assert layers[1][0].weight.shape == (32, 16, 5, 5)
@@ -29,7 +29,7 @@ def test_a_yaml_uses_registered_blocks_with_their_arguments_and_options(make, se
     assert detector.shapes.neck == [(4, 32), (8, 64)]
     detector(IMAGES).sum().backward()
     assert all(parameter.grad is not None for parameter in detector.parameters() if parameter.requires_grad)
-    torch.testing.assert_close(fold(settle(detector))(IMAGES), detector(IMAGES), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(fold(calibrate(detector))(IMAGES), detector(IMAGES), rtol=1e-4, atol=1e-4)
 
 
 def test_a_registered_model_takes_options_and_the_papers_head(make, own_work):

@@ -23,12 +23,12 @@ def test_cluster_nms_keeps_what_greedy_nms_keeps(dtype):
 
 
 @pytest.fixture(scope="module", params=["faster-rcnn", "retinanet"])
-def detector(request, make, settle):
+def detector(request, make, calibrate):
     torch.manual_seed(0)
     detector = make(request.param)
     if request.param == "faster-rcnn":
         detector.network.rpn._post_nms_top_n["testing"] = 150
-    return settle(detector, detector.maps)
+    return calibrate(detector, detector.maps)
 
 
 def best(output):

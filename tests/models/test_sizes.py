@@ -58,7 +58,7 @@ def test_torchvisions_detectors_have_the_sizes_that_yolo_dos_reports(make, name,
 
 @pytest.mark.parametrize("name", ["yolov5n", "yolov8n-p2", "yolov9t", "yolov10n", "yolo11n", "yolo26n"])
 @torch.no_grad()
-def test_a_stock_model_is_ultralytics_own(make, settle, name):
+def test_a_stock_model_is_ultralytics_own(make, calibrate, name):
     ours = make(name)
     torch.manual_seed(0)
     DetectionModel("yolo11n.yaml", verbose=False)  # YOLOv10's initial weights depend on what was built last.
@@ -67,7 +67,7 @@ def test_a_stock_model_is_ultralytics_own(make, settle, name):
     torch.testing.assert_close(ours.network.state_dict(), theirs.state_dict(), rtol=0, atol=0)
     assert repr(ours.network.model) == repr(theirs.model)
 
-    ours.network.load_state_dict(settle(theirs).state_dict())
+    ours.network.load_state_dict(calibrate(theirs).state_dict())
     images = torch.rand(2, 3, 64, 96)
     expected, raw = theirs(images)
     if ours.nms_free:

@@ -116,8 +116,8 @@ def test_levels_choose_where_the_model_detects(levels):
 
 
 @torch.no_grad()
-def test_wide_bins_start_with_small_boxes(make, settle):
-    widths = settle(make("detlab-n", levels=[8]))(torch.rand(1, 3, 64, 64))[:, 2] / 8
+def test_wide_bins_start_with_small_boxes(make, calibrate):
+    widths = calibrate(make("detlab-n", levels=[8]))(torch.rand(1, 3, 64, 64))[:, 2] / 8
     assert 4 < widths.median() < 12
 
 
@@ -132,8 +132,8 @@ def test_the_focal_loss_of_uneven_bins_is_least_where_their_mean_is_the_distance
     assert (target @ torch.tensor(WIDE_BINS).float()).item() == pytest.approx(distance, abs=1e-3)
 
 
-def test_an_export_merges_timms_batch_norms_and_agrees_with_the_model(make, settle):
-    detector = settle(make("detlab-n"))
+def test_an_export_merges_timms_batch_norms_and_agrees_with_the_model(make, calibrate):
+    detector = calibrate(make("detlab-n"))
     pixels = np.random.default_rng(0).integers(256, size=(1, 64, 96, 3), dtype=np.uint8)
     graph = trace(detector, pixels, any_batch=False)
     assert "BatchNormalization" not in {node.op_type for node in graph.graph.node}

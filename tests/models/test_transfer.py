@@ -20,7 +20,8 @@ def lab(tmp_path_factory, write_checkpoint):
 
 
 def same(one, other):
-    return all(torch.equal(value, one.state_dict()[key]) for key, value in other.state_dict().items())
+    state = one.state_dict()
+    return all(torch.equal(value, state[key]) for key, value in other.state_dict().items())
 
 
 def test_the_same_architecture_and_classes_take_everything(make, lab):
@@ -83,8 +84,8 @@ def test_a_batch_norm_never_comes_without_its_convolution(make, lab):
     assert torch.equal(detector.head.cv3[0][0].bn.running_var, before)
 
 
-def test_yolo_dos_starts_from_its_stored_baseline(make, card, settle, tmp_path):
-    baseline, detector = settle(make("yolo-dos-baseline")), make("yolo-dos")
+def test_yolo_dos_starts_from_its_stored_baseline(make, card, calibrate, tmp_path):
+    baseline, detector = calibrate(make("yolo-dos-baseline")), make("yolo-dos")
     stored.save(tmp_path / "baseline", baseline, card("yolo-dos-baseline"))
     assert "neck 0%" in transfer(detector, "baseline", CLASSES, tmp_path)
     assert same(detector.backbone, baseline.backbone)

@@ -57,8 +57,8 @@ def test_every_rows_model_builds(name, tmp_path):
         teacher = getattr(run, "teacher", None)
         if teacher:
             assert pair_maps(strides[row], strides[teacher], run.distill), row
-        # Without this, the check would download a pretrained backbone.
-        offline = run.model_copy(update={"pretrained": False})
+        # Without this, the check would download starting weights.
+        offline = run.model_copy(update={"pretrained": False, "weights": None})
         check_run(row, offline, study.teachers.get(teacher), tmp_path, study)
 
 

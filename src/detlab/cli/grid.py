@@ -4,6 +4,9 @@ Example: detlab grid loss=ciou,shape-nwd train.lr=0.01,0.02 --base yolo11n --tab
 """
 
 import argparse
+from typing import Any
+
+JSON = True
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--table", required=True, metavar="NAME", help="the name of the new table")
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> Any:
     from detlab.study.grid import add_grid
     from detlab.study.lab import Lab
 
@@ -22,3 +25,8 @@ def run(args: argparse.Namespace) -> None:
     for name, new in rows.items():
         print(f"  {name}{'' if new else '  (already in the study)'}")
     print("See what will run with `detlab plan`, then run `dvc repro`.")
+    return {
+        "table": args.table,
+        "baseline": args.base,
+        "rows": [{"name": name, "new": new} for name, new in rows.items()],
+    }

@@ -72,6 +72,7 @@ def run(args: argparse.Namespace) -> Any:
     for part, shapes in maps.items():
         print(f"{part:10}" + ", ".join("{channels} channels at stride {stride}".format(**shape) for shape in shapes))
     print(f"{'box loss':10}{loss or 'its own'}")
+    print(f"{'boxes':10}" + (f"up to {detector.largest_box:g} pixels long" if detector.largest_box else "of any size"))
     print(f"{'NMS':10}{'not needed' if detector.nms_free else 'needed'}")
     described = {"model": args.name, "classes": detector.class_count, "image_size": image_size, "loss": loss}
-    return described | asdict(size) | {"nms_free": detector.nms_free, "maps": maps}
+    return described | asdict(size) | {"nms_free": detector.nms_free, "largest_box": detector.largest_box, "maps": maps}

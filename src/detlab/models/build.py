@@ -37,6 +37,7 @@ def build(settings: ModelSettings, class_count: int, root: Path | None = None) -
 def _architecture(settings: ModelSettings, class_count: int, plugin: Plugin, root: Path) -> Detector:
     source, is_built_in = f"model: {settings.model}", settings.model in BUILDERS
     used: list[Registration] = []
+    made: object
     if settings.is_yaml:
         made = read_spec(root / settings.model)
     else:

@@ -18,7 +18,7 @@ D = TypeVar("D", bound=Detector)
 _HEADROOM = 256.0
 
 
-class HalfSafeAttention(nn.Module):
+class Fp16SafeAttention(nn.Module):
     """Ultralytics' attention, with q·k scaled down until its largest value is subtracted. FP16 then holds it."""
 
     def __init__(self, attention: Any) -> None:
@@ -49,7 +49,7 @@ def fold(detector: D, keep_branches: bool = False) -> D:
     for module in list(folded.modules()):
         if isinstance(module, nn.Sequential):
             fold_pairs(module, list(pairwise(module._modules)))
-    replace_modules(folded, lambda module: HalfSafeAttention(module) if type(module) is Attention else None)
+    replace_modules(folded, lambda module: Fp16SafeAttention(module) if type(module) is Attention else None)
     return folded.eval().requires_grad_(False)
 
 

@@ -44,7 +44,7 @@ def needs_no_trial(run: Run) -> bool:
         return False
     if any(options or name not in AUGMENTATIONS for name, options in run.train.augmentations.items()):
         return False
-    return not (run.plugin or run.options or (run.timm_name and run.pretrained))
+    return not (run.plugin or run.options or run.train.freeze or (run.timm_name and run.pretrained))
 
 
 def box_loss(settings: ModelSettings, root: Path | None = None) -> partial[Any]:

@@ -17,6 +17,7 @@ from detlab.models.starting_weights import load_starting_weights
 from detlab.study.schema import Run, Student
 from detlab.train.augment.sample import Labels
 from detlab.train.augment.steps import try_steps
+from detlab.train.freeze import freeze
 from detlab.train.hardware import Hardware
 from detlab.train.loader import collate
 from detlab.train.objective import make_objective
@@ -25,7 +26,8 @@ from detlab.train.precise_bn import precise_bn
 
 # The dataset is not read yet.
 _CLASSES = ["first", "second", "third"]
-_SIDE, _WIDER = 96, 128
+# Training samples are square. Validation images need not be.
+_WIDTH, _HEIGHT = 128, 96
 _BOXES = np.array([[4, 6, 14, 18], [30, 10, 62, 44], [10, 40, 90, 92]], np.float64)
 
 
@@ -57,33 +59,34 @@ def _outline(detector: Detector) -> Outline:
 
 def _teacher(run: Run, root: Path) -> Detector:
     teacher = build(run, len(_CLASSES), root).eval()
-    with blaming(f"teacher: {run.model} fails on a {_SIDE}×{_SIDE} image"):
+    with blaming(f"teacher: {run.model} fails on a {_WIDTH}×{_WIDTH} image"):
         # With its initial statistics, an untrained network's maps fade to zero, which no trained teacher's do.
-        precise_bn(teacher, [torch.rand(2, 3, _SIDE, _SIDE)])
+        precise_bn(teacher, [torch.rand(2, 3, _WIDTH, _WIDTH)])
     return teacher
 
 
 @torch.no_grad()
 def _try_maps(detector: Detector, run: Run) -> None:
     """Anchors are placed by the declared strides, so a wrong one would train on misplaced boxes."""
-    with blaming(f"model: {run.model} fails on a {_WIDER}×{_SIDE} image"):
-        neck = detector.eval().maps(torch.rand(1, 3, _SIDE, _WIDER)).neck
+    with blaming(f"model: {run.model} fails on a {_WIDTH}×{_HEIGHT} image"):
+        neck = detector.eval().maps(torch.rand(1, 3, _HEIGHT, _WIDTH)).neck
         found = [tuple(level.shape[1:]) for level in neck]
-        declared = [(width, -(-_SIDE // stride), -(-_WIDER // stride)) for stride, width in detector.shapes.neck]
+        declared = [(width, -(-_HEIGHT // stride), -(-_WIDTH // stride)) for stride, width in detector.shapes.neck]
     if isinstance(detector, DenseDetector) and found != declared:
         raise InputError(
-            f"model: on a {_WIDER}×{_SIDE} image, the neck of {run.model} gives maps of (channels, height, width) "
+            f"model: on a {_WIDTH}×{_HEIGHT} image, the neck of {run.model} gives maps of (channels, height, width) "
             f"{found}, but its `shapes` say {declared}. Correct `shapes` or `maps`."
         )
 
 
 def _try_training(run: Run, detector: Detector, teacher: Detector | None, classes: list[str], root: Path) -> None:
     """One batch with objects, and one with none."""
-    small = run.model_copy(update={"train": run.train.model_copy(update={"image_size": _SIDE, "crop": None})})
+    small = run.model_copy(update={"train": run.train.model_copy(update={"image_size": _WIDTH, "crop": None})})
     hardware = Hardware(torch.device("cpu"), "fp32", compiled=False, workers=0)
     with blaming("training cannot start"):
         objective = make_objective(small, detector, teacher, classes, hardware, root).train()
-    pixels, unchanged = torch.randint(256, (2, _SIDE, _SIDE, 3), dtype=torch.uint8), torch.tensor([[0.0, 1, 1]] * 2)
+    freeze(detector, run.train.freeze)
+    pixels, unchanged = torch.randint(256, (2, _WIDTH, _WIDTH, 3), dtype=torch.uint8), torch.tensor([[0.0, 1, 1]] * 2)
     for boxes, step in ((_BOXES, "a training step"), (_BOXES[:0], "a training step with no objects")):
         labels = Labels(boxes, np.arange(len(boxes)) % len(classes), np.zeros(len(boxes), bool))
         with blaming(f"{step} fails"):
@@ -92,7 +95,10 @@ def _try_training(run: Run, detector: Detector, teacher: Detector | None, classe
                 if not term.isfinite():
                     raise InputError(f"in {step}, the loss term `{name}` is {term.item()}. Make it finite.")
                 if len(boxes) and name in ("box", "distill") and not _has_gradient(term, detector):
-                    raise InputError(f"the loss term `{name}` has no gradient for the model, so it teaches nothing.")
+                    raise InputError(
+                        f"the loss term `{name}` has no gradient for the model, so it teaches nothing. "
+                        "Look for a `detach()`, or for layers in `train.freeze` that it should train."
+                    )
             torch.stack(list(terms.values())).sum().backward()
         if not all(value.grad is None or value.grad.isfinite().all() for value in objective.parameters()):
             raise InputError(f"in {step}, the gradient is not finite. Look for a division by, or a root of, zero.")
@@ -107,7 +113,7 @@ def _has_gradient(term: Tensor, detector: Detector) -> bool:
 @torch.no_grad()
 def _try_prediction(detector: Detector, run: Run) -> None:
     """As validation does: with a copy for the EMA, folded."""
-    with blaming(f"model: {run.model} cannot predict on a {_WIDER}×{_SIDE} image"):
-        shape = tuple(fold(deepcopy(detector))(torch.rand(1, 3, _SIDE, _WIDER)).shape)
+    with blaming(f"model: {run.model} cannot predict on a {_WIDTH}×{_HEIGHT} image"):
+        shape = tuple(fold(deepcopy(detector))(torch.rand(1, 3, _HEIGHT, _WIDTH)).shape)
     if len(shape) != 3 or shape[:2] != (1, 4 + detector.class_count):
         raise InputError(f"model: {run.model} predicts a tensor of shape {shape}, not (images, 4 + classes, boxes).")

@@ -1,5 +1,6 @@
 """Any of timm's convolutional feature extractors as a backbone, and its pretrained weights."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +80,7 @@ def load_pretrained(detector: Detector) -> str:
     if not (repository := backbone.network.pretrained_cfg.get("hf_hub_id")):
         raise InputError(f"backbone: timm/{backbone.name} has no weights on Hugging Face. Set pretrained: false.")
     file = _fetch(repository)
+    logging.getLogger("timm.models._builder").setLevel(logging.ERROR)  # It warns that the classifier is left out.
     # timm knows how each checkpoint's names map to its feature extractor's. The model's random draws stay as they were.
     with blaming(f"backbone: {file} cannot be loaded"), torch.random.fork_rng(devices=[]):
         overlay = {"file": str(file)}

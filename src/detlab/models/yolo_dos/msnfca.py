@@ -60,7 +60,7 @@ class Msnfca(nn.Module):
             for width, kernel in zip(self.widths, KERNELS, strict=False)
         )
         self.merge = Conv(channels, channels, 1, act=False)
-        # Close to the identity at first, or its untrained output would be as loud as the map that it enhances.
+        # Close to the identity at first, or its untrained output would be as large as the map that it enhances.
         nn.init.constant_(self.merge.bn.weight, 0.1)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -42,10 +42,10 @@ class Distiller(nn.Module):
         shared = match_classes(classes, teacher.class_names or classes[: teacher.class_count]).pairs
         self.student_head = HeadLayout("student", student, [each.student for each in levels], [i for i, _ in shared])
         self.teacher_head = HeadLayout("teacher", teacher, [each.teacher for each in levels], [i for _, i in shared])
-        pairs = [
-            MapPair(part, *getattr(student.shapes, part)[own], getattr(teacher.shapes, part)[other].channels)
-            for part, own, other in self.pairings
-        ]
+        pairs = []
+        for part, own, other in self.pairings:
+            stride, channels = getattr(student.shapes, part)[own]
+            pairs.append(MapPair(part, stride, channels, getattr(teacher.shapes, part)[other].channels))
         # Stored resume states have the method's weights under this name.
         self.adapters = method(pairs) if inspect.isclass(method.func) else method
 

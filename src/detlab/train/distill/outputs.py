@@ -30,10 +30,10 @@ class HeadLayout(nn.Module):
         super().__init__()
         self.role, self.levels = role, levels
         self.strides = [detector.shapes.neck[level].stride for level in levels]
-        is_dense = isinstance(detector, DenseDetector)
-        self.branch_count = len(detector.branches) if is_dense else 0
+        branches, bins = (detector.branches, detector.box_bins) if isinstance(detector, DenseDetector) else ((), ())
+        self.branch_count = len(branches)
         self.register_buffer("classes", torch.tensor(classes, dtype=torch.long), persistent=False)
-        self.register_buffer("bins", torch.tensor(detector.box_bins if is_dense else ()).float(), persistent=False)
+        self.register_buffer("bins", torch.tensor(bins).float(), persistent=False)
 
 
 class Outputs:
