@@ -39,6 +39,7 @@ def _architecture(settings: ModelSettings, class_count: int, plugin: Plugin, roo
     used: list[Registration] = []
     made: object
     if settings.is_yaml:
+        plugin.refuse_built_in_names("model", BUILDERS)
         made = read_spec(root / settings.model)
     else:
         used.append(model := plugin.find("model", settings.model, BUILDERS))

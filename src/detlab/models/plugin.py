@@ -46,12 +46,14 @@ class Plugin:
     def named(self, kind: Kind) -> dict[str, Registration]:
         return {each.name: each for each in self.registrations if each.kind == kind}
 
+    def refuse_built_in_names(self, kind: Kind, table: Mapping[str, str]) -> None:
+        if taken := sorted(self.named(kind).keys() & table.keys()):
+            raise InputError(f"plugin: it registers '{taken[0]}', which is a built-in {kind}. Rename yours.")
+
     def find(self, kind: Kind, name: str, table: Mapping[str, str]) -> Registration:
         """The part of this name, from the table of built-in ones or from the plugin."""
-        own = self.named(kind)
-        if taken := sorted(own.keys() & table.keys()):
-            raise InputError(f"plugin: it registers '{taken[0]}', which is a built-in {kind}. Rename yours.")
-        if name in own:
+        self.refuse_built_in_names(kind, table)
+        if name in (own := self.named(kind)):
             return own[name]
         if name not in table:
             raise InputError(f"{kind}: there is no {kind} '{name}'. {nearest(name, [*table, *own])}")
