@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import Entry
-from benchmarks.bench_train import UNIT, Case, apart, ours, stock
+from benchmarks import SAMPLES, Entry
+from benchmarks.bench_train import UNIT, VISDRONE
+from detlab.selftest.epoch_time import Case, apart, ours, stock
 
-WITH_PEER = {"coco": Case("yolo11n", data="coco"), "160-pixels": Case("yolo11n", image_size=160)}
-WITHOUT_PEER = {"yolo-ds-n": Case("yolo-ds-n"), "yolo-dos-320-pixels": Case("yolo-dos", image_size=320)}
+WITH_PEER = {"coco": Case(SAMPLES / "coco"), "160-pixels": Case(VISDRONE, image_size=160)}
+WITHOUT_PEER = {
+    "yolo-ds-n": Case(VISDRONE, "yolo-ds-n"),
+    "yolo-dos-320-pixels": Case(VISDRONE, "yolo-dos", image_size=320),
+}
 
 
 def run(scratch: Path) -> Iterator[Entry]:

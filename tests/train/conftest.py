@@ -3,9 +3,9 @@ import json
 import pytest
 import torch
 
-from benchmarks.stock import read_hashed
 from detlab.data.sources.demo import generate
 from detlab.models.build import build
+from detlab.selftest.stock import read_hashed
 from detlab.stages.training_curve import curve_scorer
 from detlab.study.data import DemoSettings
 from detlab.study.evaluate import EvaluateSettings
