@@ -26,7 +26,7 @@ def test_it_runs_without_the_labs_libraries_and_prints_one_json_value(run, tmp_p
     names = ["card", "loader", "train/yolo11n/fp16/plain", "resume/fp32-to-fp32", "export/tensorrt/int8", "speed"]
     report = json.loads(run("detlab", "selftest", "--json", "--only", *names, env={"PYTHONPATH": path}).stdout)
     assert [check["name"] for check in report["checks"]] == names
-    assert [check["name"] for check in report["checks"] if check["status"] != "skipped"] == names[1::2][:2]
+    assert [check["name"] for check in report["checks"] if check["status"] == "passed"] == [names[1], names[3]]
     assert report["machine"]["versions"]["torch"].startswith(torch.__version__.partition("+")[0])
 
 

@@ -2,15 +2,18 @@
 
 import math
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from detlab.selftest.outcome import Failed, Skipped
@@ -20,11 +23,22 @@ from detlab.train.cuda import cuda_problem, gives_nan_in_fp16
 from detlab.train.hardware import compile_problem, has_bf16
 from detlab.train.trainer import Trainer
 
-TOLERANCES = {"fp32": 0.05, "bf16": 0.15, "fp16": 0.15}
-"""How far a loss may be from the CPU's, as a share of it. Rounding changes which anchors are assigned, and each device
-draws its own noise for masks, gates and sampled proposals."""
+TOLERANCES = {"fp32": 0.03, "bf16": 0.15, "fp16": 0.15}
+"""How far a loss may be from the CPU's, as a share of it. Rounding changes which anchors are assigned."""
 MOST_STEPS = 24
 """In FP16, updates are skipped while the loss scale falls from 2¹⁶."""
+
+
+class _CpuNoise(TorchFunctionMode):
+    """Draws a model's noise (masks, gates, sampled proposals) on the CPU, so that every device gets the same."""
+
+    def __torch_function__(self, function: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        keywords = keywords or {}
+        if function in (torch.rand_like, torch.randn_like):
+            return function(torch.empty(arguments[0].shape)).to(arguments[0])
+        if function in (torch.rand, torch.randn, torch.randperm):
+            return function(*arguments).to(keywords.get("device"), keywords.get("dtype"))
+        return function(*arguments, **keywords)
 
 
 @contextmanager
@@ -81,7 +95,9 @@ def loader(scratch: Path) -> str:
 @cache
 def _cpu_loss(scratch: Path, model: str, mode: str) -> float:
     with _set_up("cpu") as precision:
-        return next(_steps(make_trainer(scratch, model, mode, precision=precision)))
+        trainer = make_trainer(scratch, model, mode, precision=precision)
+    with _CpuNoise():
+        return next(_steps(trainer))
 
 
 def train(scratch: Path, model: str, precision: str, mode: str) -> str:
@@ -91,20 +107,20 @@ def train(scratch: Path, model: str, precision: str, mode: str) -> str:
     expected = None if is_reference else _cpu_loss(scratch, model, "plain" if mode == "muon" else mode)
     with _set_up(precision):
         trainer = make_trainer(scratch, model, mode, precision=precision)
-    weights, losses, moved = trainer.optimizer.parameters, [], False
+    weights, steps = trainer.optimizer.parameters, _steps(trainer)
     start = [value.detach().clone() for value in weights]
-    for loss in _steps(trainer):
-        losses.append(loss)
-        if moved:
+    with _CpuNoise():
+        first = next(steps)
+    for loss in steps:
+        if not all(map(torch.equal, start, weights)):
+            if not math.isfinite(loss):
+                raise Failed("the loss is not finite after the first update")
             break
-        moved = not all(map(torch.equal, start, weights))
-    if not moved:
-        raise Failed(f"no weight changed in {MOST_STEPS} steps; the last loss is {losses[-1]:.4g}")
-    if not math.isfinite(losses[-1]):
-        raise Failed("the loss is not finite after the first update")
+    else:
+        raise Failed(f"no weight changed in {MOST_STEPS} steps; the first loss was {first:.4g}")
     if expected is None:
-        return f"loss {losses[0]:.4g}"
-    return _compare(losses[0], expected, TOLERANCES[precision], "on the CPU in FP32")
+        return f"loss {first:.4g}"
+    return _compare(first, expected, TOLERANCES[precision], "on the CPU in FP32")
 
 
 def resume(scratch: Path, first: str, second: str) -> str:
@@ -112,16 +128,21 @@ def resume(scratch: Path, first: str, second: str) -> str:
     _require(first)
     _require(second)
 
-    def last_loss(kind: str, folder: str, epochs: int) -> float:
+    def epochs(kind: str, folder: str) -> Iterator[dict[str, float]]:
         with _set_up(kind) as precision:
-            trainer = make_trainer(scratch, mode="muon", precision=precision, epochs=6, nominal_batch=6)
-        *_, row = islice(trainer.train(Path(folder)), epochs)
-        return sum(value for name, value in row.items() if name.startswith("loss/"))
+            return make_trainer(scratch, mode="muon", precision=precision, epochs=6, nominal_batch=6).train(
+                Path(folder)
+            )
+
+    def last_loss(rows: Iterator[dict[str, float]]) -> float:
+        return sum(value for name, value in list(rows)[-1].items() if name.startswith("loss/"))
 
     with tempfile.TemporaryDirectory(dir=scratch) as whole, tempfile.TemporaryDirectory(dir=scratch) as stopped:
-        last_loss(first, stopped, 5)
-        tolerance = 0 if devices.torch_device() == "cpu" else TOLERANCES["fp16"]
-        return _compare(last_loss(second, stopped, 6), last_loss(first, whole, 6), tolerance, "without a stop")
+        unbroken = epochs(first, whole)
+        list(islice(unbroken, 5))
+        shutil.copytree(whole, stopped, dirs_exist_ok=True)
+        expected, loss = last_loss(unbroken), last_loss(epochs(second, stopped))
+    return _compare(loss, expected, 0 if devices.torch_device() == "cpu" else TOLERANCES["fp16"], "without a stop")
 
 
 def compiled(scratch: Path, mode: str) -> str:
