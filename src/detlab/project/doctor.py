@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from detlab.data import mongodb
+from detlab.deploy.runtimes import obstacle
 from detlab.errors import InputError
 from detlab.files import read_json
 from detlab.project.repository import open_project
-from detlab.stages.benchmark import obstacle
 from detlab.study import devices, machine
 from detlab.study.lab import Lab
 from detlab.study.targets import Target

@@ -13,6 +13,7 @@ from detlab.models.build import build
 from detlab.selftest.stock import read_hashed
 from detlab.study.data import DemoSettings
 from detlab.study.schema import Job, Run, Student
+from detlab.train.precise_bn import precise_bn
 from detlab.train.trainer import Trainer
 
 SIZE = 128
@@ -59,4 +60,6 @@ def make_trainer(
     torch.manual_seed(0)
     detector = build(run.architecture, len(dataset.classes), scratch)
     teacher = build(run.architecture, len(dataset.classes), scratch) if more else None
+    if teacher:  # With BatchNorm's initial statistics, its maps would be almost zero, or too large for FP16.
+        precise_bn(teacher.eval(), [torch.rand(2, 3, SIZE, SIZE)])
     return Trainer(Job("selftest", 0, run), detector, teacher, dataset, folder, root=scratch)
