@@ -9,6 +9,7 @@ import numpy as np
 from benchmarks.stock import read_hashed
 from detlab.data.curation.boxes import count
 from detlab.data.curation.data_card import DataCard, Finding
+from detlab.data.curation.splits import subset
 from detlab.data.record import Dataset, Detections, Split
 from detlab.data.sources.demo import generate
 from detlab.files import write_json, write_text
@@ -34,8 +35,10 @@ def noisy(truth: Split, class_count: int, blur: float, seed: int, each: int = 3)
 
 
 def curate(lab: Lab, study: Study, classes: list[str] | None = None) -> None:
-    generate(lab.images(study.data), study.data.demo)
-    dataset = read_hashed(lab.images(study.data))
+    """The demo's scenes, or the study's own folder with its `subset`."""
+    if study.data.source == "demo":
+        generate(lab.images(study.data), study.data.demo)
+    dataset = subset(read_hashed(lab.images(study.data)), study.data.subset)
     record(lab, replace(dataset, classes=classes or dataset.classes))
 
 
