@@ -157,7 +157,7 @@ def answer(findings: Findings, results: Results, ranked: list[str]) -> Answer:
         below = candidates[candidates.index(shown.name) + 1 :] if shown.name in candidates else []
         sentences += _against_runner_up(findings, shown.name, [name for name in below if name not in results.ruled_out])
     sentences += _passed_over(findings, results, shown, [runs[name] for name in ranked])
-    sentences += shown.caveats.values()
+    sentences += [f"{shown.name}: {caveat}" for caveat in shown.caveats.values()]
     sentences.append("The validation split picked the run and its threshold, so these figures are slightly optimistic.")
     if ship:
         headline = f"Ship {ship.run}" + (", the best so far" if results.missing else "")

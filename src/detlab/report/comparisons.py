@@ -1,10 +1,12 @@
 """Each run over its seeds, and each table's rows against their baselines."""
 
 from collections.abc import Iterable, Sequence
+from statistics import fmean
 
 from detlab.report.findings import Findings, Scored
 from detlab.report.results import Comparison, Row, Summary, TeacherLead
 from detlab.report.statistics import Difference, Estimate, Sample, compare_runs, estimate, image_margin
+from detlab.score.result import Scores
 from detlab.study.evaluate import Protocol
 from detlab.study.tables import Table
 from detlab.train import versions
@@ -17,6 +19,10 @@ def over_seeds(findings: Findings, name: str, protocol: Protocol, metric: str) -
     return estimate([model.result.val[protocol].summary[metric] for model in findings.models_of(name)])
 
 
+def _uncapped(scores: Scores) -> float:
+    return max(ap or 0 for ap in [scores.summary["AP"], *(cap.AP_without for cap in scores.caps)])
+
+
 def _caveats(findings: Findings, models: list[Scored], protocol: Protocol) -> dict[str, str]:
     caveats, recipe = {}, findings.study.train.image_size
     for model in reversed(models):
@@ -27,10 +33,12 @@ def _caveats(findings: Findings, models: list[Scored], protocol: Protocol) -> di
             total = len(scores.per_class)
             lacking = f"{total - len(scores.missing_classes)} of {total} classes"
             caveats[lacking if scores.missing_classes else "extra classes"] = " ".join(notes)
-        if scores.caps:
-            caveats["capped"] = " ".join(
-                [f"At seed {model.result.seed}:"] * (len(models) > 1) + [*map(str, scores.caps)]
-            )
+        for cap in scores.caps:
+            if cap.AP_without is None:
+                caveats["capped"] = str(cap)
+            else:
+                mark = f"{fmean(_uncapped(each.result.val[protocol]) for each in models):.2f} without the cap"
+                caveats[mark] = f"The protocol's cap of {cap.limit} detections limits this score on crowded images."
     if parts := sorted({part for model in models for part in versions.outdated(model.origin.part_versions)}):
         caveats["older code"] = f"Trained with an older version of {', '.join(parts)}."
     return caveats

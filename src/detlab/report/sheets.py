@@ -36,10 +36,13 @@ class Cell:
     @property
     def width(self) -> float:
         """About the least width on the page, in pixels. Figures and badges stay on one line, and the rest wraps."""
-        if self.style == "number" or self.style.startswith("badge"):
-            note = len(self.note) if self.difference else min(len(self.note), 12)
-            return max(8 * len(self.text) + 18 * (self.style != "number"), 6.8 * note) + 88 * bool(self.difference)
-        return 8 * min(max(len(self.text), len(self.note)), 22 if self.style == "prose" else 16)
+        if self.difference:
+            return 88 + max(8 * len(self.text), 6.6 * len(self.note))
+        if self.style == "number":
+            return max(7.7 * len(self.text), 7 * max(map(len, self.note.split()), default=0))
+        if self.style.startswith("badge"):
+            return 18 + 7.7 * len(self.text)
+        return {"name": 90, "gap": 80, "prose": 140}.get(self.style, 8 * min(len(self.text), 16))
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ class Sheet:
     @property
     def width(self) -> int:
         """About the least width on the page, in pixels. Where there is less room, each row is laid out as a card."""
-        headings = [7.4 * max(map(len, title.split()), default=0) for title in self.columns]
+        headings = [8.2 * max(map(len, title.split()), default=0) for title in self.columns]
         return round(
             12 + sum(20 + max(least, *(row[at].width for row in self.rows)) for at, least in enumerate(headings))
         )

@@ -38,7 +38,8 @@ def _about(sheet: Sheet, runs: Sequence[Summary | None]) -> Sheet:
             about.setdefault(sentence, []).append(run.name)
     scores = {place: run.AP.mean for place, run in enumerate(runs) if run and run.AP}
     best = max(scores, key=scores.__getitem__) if len(set(scores.values())) > 1 else None
-    return replace(sheet, notes=[f"{', '.join(names)}: {sentence}" for sentence, names in about.items()], best=best)
+    notes = [f"{'Each run' if len(names) == len(runs) else ', '.join(names)}: {text}" for text, names in about.items()]
+    return replace(sheet, notes=notes, best=best)
 
 
 def _figures(run: Summary) -> dict[str, Cell]:

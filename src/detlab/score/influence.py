@@ -52,7 +52,8 @@ def influence(ground_truth: Split, detections: Detections, class_count: int, pro
             continue
         area, own = _class_influence(hits[rows], judged[rows], found.images[rows], objects)
         # The VisDrone toolkit weights a class by the number of images that show it, so images move the weights too.
-        shown = (objects > 0) * (protocol == "visdrone")
+        # Under any protocol, a class that only one image shows leaves the mean with that image.
+        shown = (objects > 0) * (protocol == "visdrone" or np.count_nonzero(objects) == 1)
         weight = shown.sum() or 1
         total, weighted, presence = total + weight * own, weighted + area * shown, presence + shown
         weights.append((area, weight))
