@@ -1,4 +1,4 @@
-"""A lab whose models are simulated: the truth with noise on it stands for detections, which the real scorers score."""
+"""A lab whose models are simulated: the ground truth with noise on it stands for detections, which the real scorers score."""
 
 import zlib
 from collections.abc import Callable
@@ -17,14 +17,14 @@ from detlab.models.model_card import GRADIENTS, HISTORY, WEIGHTS, ModelCard, Ori
 from detlab.score import examples
 from detlab.score.evaluation import Evaluation
 from detlab.score.result import RunResult
-from detlab.stages import train
+from detlab.stages import identity
 from detlab.stages.evaluate import Scorer
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study
 
 
 def noisy(truth: Split, class_count: int, blur: float, seed: int, each: int = 3) -> Detections:
-    """`each` guesses at every truth row, off by about `blur` of its size; one in five has a random class."""
+    """`each` guesses at every ground truth row, off by about `blur` of its size; one in five has a random class."""
     random = np.random.default_rng(seed)
     rows = np.repeat(np.arange(len(truth.boxes)), each)
     boxes = truth.boxes[rows] + random.normal(0, blur, (len(rows), 4)) * np.tile(truth.boxes[rows, 2:], 2)
@@ -74,7 +74,7 @@ def _train(lab: Lab, study: Study, job: Job, dataset: Dataset, blur: float) -> N
     origin = Origin(
         run=job.name,
         seed=job.seed,
-        key=train.key(lab, study, job),
+        key=identity.key(lab, study, job),
         data="",
         code="",
         settings={},

@@ -1,11 +1,9 @@
-"""The page in a real browser. The models are simulated; the images and their labels are real, but for `awkward`."""
+"""The page in a real browser. The models are simulated; the images and labels of each `case` are real."""
 
-import os
 import shutil
 from dataclasses import replace
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from benchmarks import simulation
 from detlab.report.results import Missing
@@ -14,7 +12,12 @@ from detlab.stages import report
 from detlab.study.lab import Lab
 
 A4_TEXT_WIDTH = 718
-VIEWS = {"wide": (1360, "screen"), "tablet": (820, "screen"), "narrow": (390, "screen"), "printed": (A4_TEXT_WIDTH, "print")}
+VIEWS = {
+    "wide": (1360, "screen"),
+    "tablet": (820, "screen"),
+    "narrow": (390, "screen"),
+    "printed": (A4_TEXT_WIDTH, "print"),
+}
 GRID = (
     "runs={base: {model: yolo11n}, lr-0_002: {model: yolo11n, train: {lr: 0.002}},"
     " a-run-with-a-rather-long-name: {model: yolo11n, train: {lr: 0.05}}}",
@@ -43,15 +46,6 @@ HIDDEN = """() => {
   }
   return hidden;
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no chromium on PATH")
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update"]
-        yield playwright.chromium.launch(executable_path=program, args=quiet)
 
 
 @pytest.fixture(scope="module")

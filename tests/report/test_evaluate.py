@@ -14,7 +14,7 @@ from detlab.models.model_card import ModelCard, Origin
 from detlab.models.yolo_ds import GatedCsp
 from detlab.report.results import Results
 from detlab.score.result import RunResult
-from detlab.stages import evaluate, evaluate_model, report, train
+from detlab.stages import evaluate, evaluate_model, identity, report
 from detlab.study.lab import Lab
 from detlab.study.model import ModelSettings
 
@@ -23,7 +23,7 @@ SMALL = ("teachers={}", "students={}", "tables={}", "runs={_gated: {model: yolo1
 
 def store(lab, study, job):
     dataset = Dataset.load(lab.record)
-    origin = Origin(run=job.name, seed=job.seed, key=train.key(lab, study, job), data="", code="", settings={})
+    origin = Origin(run=job.name, seed=job.seed, key=identity.key(lab, study, job), data="", code="", settings={})
     names = {"classes": dataset.classes, "class_ids": dataset.class_ids}
     card = ModelCard(architecture=job.run.architecture, image_size=64, origin=origin, **names)
     lab.model(job).mkdir(parents=True, exist_ok=True)
@@ -46,13 +46,17 @@ def lab(tmp_path, study_with):
 @pytest.fixture
 def detected(monkeypatch):
     """Notes each pass over a split, as the model's label and the number of images."""
-    passes, detect = [], evaluate_model.detect_split
+    passes, detect = [], evaluate_model.evaluate
 
-    def noting(model, split, *rest):
-        passes.append((model.name, len(split)))
-        return detect(model, split, *rest)
+    opened, open_stored = [], evaluate_model.open_stored
 
-    monkeypatch.setattr(evaluate_model, "detect_split", noting)
+    def noting(*arguments, **options):
+        evaluation = detect(*arguments, **options)
+        passes.append((opened[-1], len(evaluation.truth)))
+        return evaluation
+
+    monkeypatch.setattr(evaluate_model, "open_stored", lambda model: opened.append(model.name) or open_stored(model))
+    monkeypatch.setattr(evaluate_model, "evaluate", noting)
     return passes
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from detlab.data.record import Dataset
 from detlab.deploy.benchmark.result import ExportResult
@@ -14,7 +13,7 @@ from detlab.report.audit import audit, judge
 from detlab.report.data_card import object_sizes
 from detlab.report.statistics import Difference
 from detlab.report.writing import results_of, write
-from detlab.stages import report, train
+from detlab.stages import identity, report
 from detlab.study.lab import Lab
 
 
@@ -40,12 +39,14 @@ def test_a_table_gives_each_rows_paired_verdict(trial):
         "_gated": ("better", ""),
         "bad": ("worse", ""),
         "gappy": ("no verdict", "seeds are missing"),
-        "taught": ("cannot tell", ""),
-        "big": ("no verdict", "one seed"),
+        "taught": ("cannot tell", rows["taught"]["Verdict note"]),
+        "big": ("better", "over images, for these models only"),
     }
-    scores = [[run.AP for run in trial.results.runs if run.name == name] for name in ("bad", "base")]
-    interval = [float(rows["bad"][f"ΔAP {end}"]) for end in ("low", "high")]
-    assert interval == pytest.approx(list(stats.ttest_rel(*scores).confidence_interval()))
+    assert "settle" in rows["taught"]["Verdict note"]
+    bad, base = (np.mean([run.AP for run in trial.results.runs if run.name == name]) for name in ("bad", "base"))
+    assert float(rows["bad"]["ΔAP"]) == pytest.approx(bad - base)
+    assert (rows["bad"]["ΔAP over"], rows["big"]["ΔAP over"]) == ("seeds and images", "images")
+    assert [name for name, row in rows.items() if row["AP margin over images"]] == ["big"]
     assert (rows["gappy"]["Seeds"], rows["gappy"]["Seeds missing"]) == ("2", "seed 1 not trained")
 
 
@@ -94,7 +95,7 @@ def test_the_same_results_give_the_same_report_elsewhere_without_images_or_torch
 
 def test_a_model_of_other_settings_counts_as_missing_and_so_do_its_students(lab, study_with):
     study = study_with(lab, "runs.bad.train.lr=0.5", "teachers.big.train.lr=0.5")
-    train.resume_folder(lab, study, study.jobs_of("bad")[2]).mkdir(parents=True)
+    identity.resume_folder(lab, study, study.jobs_of("bad")[2]).mkdir(parents=True)
     shutil.rmtree(lab.scores / "base-0")
     gaps = {f"{gap.name}-{gap.seed}": gap.reason for gap in report.gather(lab, study).missing}
     stale = dict.fromkeys(["big-0", "bad-0", "bad-1", "taught-0", "taught-1", "taught-2"], "out of date")
@@ -121,9 +122,9 @@ def test_measured_exports_are_drawn_for_each_device(trial, tmp_path):
             run=run, seed=0, target=device, runtime="tensorrt", precision="fp16", device=device, **figures
         )
 
-    evidence = report.gather(trial.lab, trial.study)
+    findings = report.gather(trial.lab, trial.study)
     exports = [export("_gated", "cpu", 12.5), export("base", "cpu", 9), export("base", "t4", 2)]
-    results = write(replace(evidence, exports=exports, data=replace(evidence.data, is_current=False)), tmp_path)
+    results = write(replace(findings, exports=exports, data=replace(findings.data, is_current=False)), tmp_path)
     page = (tmp_path / "index.html").read_text()
     assert "12.50 ms" in page.partition("</header>")[0]
     assert "The data or its settings have changed" in page
@@ -132,22 +133,22 @@ def test_measured_exports_are_drawn_for_each_device(trial, tmp_path):
     assert [row.latency_ms for row in results.audit.tables[0].rows[:2]] == [2, None]
 
 
-def findings(evidence):
-    return {row.name: row.finding for row in results_of(evidence).audit.tables[0].rows}
+def audit_findings(findings):
+    return {row.name: row.finding for row in results_of(findings).audit.tables[0].rows}
 
 
 @pytest.fixture
 def like_the_paper(trial, study_with, tmp_path):
-    """The trial's evidence, as if its data were the paper's, with some changes to its study."""
-    evidence = report.gather(trial.lab, trial.study)
-    return lambda *changes: replace(evidence, study=study_with(Lab(tmp_path), "data={source: scenes}", *changes))
+    """The trial's findings, as if its data were the paper's, with some changes to its study."""
+    findings = report.gather(trial.lab, trial.study)
+    return lambda *changes: replace(findings, study=study_with(Lab(tmp_path), "data={source: scenes}", *changes))
 
 
 def test_the_audit_judges_each_claim_under_the_papers_protocol(trial, like_the_paper):
-    evidence = like_the_paper()
+    findings = like_the_paper()
     expected = {"base": None, "_gated": "holds", "bad": "refuted", "gappy": "no verdict", "absent": "not run"}
-    assert findings(evidence) == expected
-    base = audit(evidence, evidence.study.paper).tables[0].rows[0]
+    assert audit_findings(findings) == expected
+    base = audit(findings, findings.study.paper).tables[0].rows[0]
     own = [run.val["ultralytics"]["AP"] for run in trial.results.runs if run.name == "base"]
     assert (base.paper.AP, base.ours.AP.mean) == (20, pytest.approx(np.mean(own)))
 
@@ -167,8 +168,8 @@ def test_the_audit_judges_each_claim_under_the_papers_protocol(trial, like_the_p
     ],
 )
 def test_other_data_or_a_shorter_schedule_confirms_nothing(change, like_the_paper):
-    evidence = like_the_paper(change)
-    row = audit(evidence, evidence.study.paper).tables[0].rows[1]
+    findings = like_the_paper(change)
+    row = audit(findings, findings.study.paper).tables[0].rows[1]
     assert (row.finding, row.difference.verdict, len(row.obstacles)) == ("not comparable", None, 1)
 
 

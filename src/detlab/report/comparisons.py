@@ -33,6 +33,9 @@ def _caveats(findings: Findings, models: list[Scored], protocol: Protocol) -> di
             total = len(scores.per_class)
             lacking = f"{total - len(scores.missing_classes)} of {total} classes"
             caveats[lacking if scores.missing_classes else "extra classes"] = " ".join(notes)
+        trained_on = model.origin.inputs.data if model.origin.inputs else None
+        if trained_on and findings.data and trained_on != findings.data.training_set:
+            caveats["earlier data"] = "Trained on an earlier version of the training data (`follow_data: false`)."
         for cap in scores.caps:
             if cap.AP_without is None:
                 caveats["capped"] = str(cap)

@@ -62,6 +62,8 @@ class Curated:
     dataset: Dataset
     fingerprint: str
     folder: Path
+    training_set: str | None
+    """The fingerprint of the training images and labels alone."""
     is_current: bool = True
     """False if the data or its settings have changed since it was curated."""
 

@@ -142,11 +142,14 @@ def compare_runs(
             over="seeds and images" if count > 1 else "images",
         )
         if one.verdict == "cannot tell":
-            one.needs_images = bool(0 < abs(mean) <= _t(flights.freedom, level) * lasting[place] ** 0.5)
+            # The advice counts the lasting variance only where it is more than the noise of its own estimate.
+            noise = flights.chance_ratio(count) * per_model[place] / count
+            remains = lasting[place] if over_images[place] > noise else 0
+            one.needs_images = bool(0 < abs(mean) <= _t(flights.freedom, level) * remains**0.5)
             if mean and count > 1 and not one.needs_images:
                 typical = values[place][np.searchsorted(weights[place].cumsum(), 0.5)]
                 pool = pooled_freedom // (count - 1) if pooled_freedom else 1
-                one.more_seeds = _more_seeds(abs(mean), count, typical, lasting[place], pool, flights.freedom, level)
+                one.more_seeds = _more_seeds(abs(mean), count, typical, remains, pool, flights.freedom, level)
     return [found.get(pair) for pair in pairs]
 
 

@@ -37,6 +37,12 @@ class Flights:
         whole, *departures = self.variance(np.vstack([mean, influences - mean]))
         return whole, sum(departures) / max(len(departures) - 1, 1)
 
+    def chance_ratio(self, seeds: int) -> float:
+        """How many times its expected value the variance of the seeds' mean reaches, one time in twenty: an F test."""
+        from scipy.special import fdtri
+
+        return float(fdtri(self.freedom, self.freedom * max(seeds - 1, 1), 0.95))
+
 
 def alone(differences: list[Floats]) -> Belief:
     """From each row's own seeds. With no other variance, this gives Student's paired t interval."""

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from detlab.deploy.benchmark.result import ExportResult
 from detlab.errors import InputError
-from detlab.files import read_json
+from detlab.files import content_digest, read_json
 from detlab.models.model_card import CARD, ModelCard
-from detlab.stages import curate, export_results, fetch, train
+from detlab.stages import curate, export_results, fetch
 from detlab.stages.evaluate import Scorer
-from detlab.stages.inputs import content_digest
+from detlab.stages.identity import Trainings, resume_folder
 from detlab.study import devices
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study
@@ -25,10 +25,11 @@ def inputs(lab: Lab, study: Study) -> dict[str, Any]:
     return study.model_dump(mode="json") | {"data": data, "registry": limits}
 
 
-def _why_missing(lab: Lab, study: Study, job: Job) -> "Reason":
-    if train.is_finished(lab, study, job):
+def _why_missing(trainings: Trainings, job: Job) -> "Reason":
+    lab, study = trainings.lab, trainings.study
+    if trainings.is_finished(job):
         return "not scored"
-    if lab.record.is_file() and train.resume_folder(lab, study, job).exists():
+    if lab.record.is_file() and resume_folder(lab, study, job).exists():
         return "unfinished or failed"
     return "out of date" if (lab.model(job) / CARD).is_file() else "not trained"
 
@@ -40,13 +41,13 @@ def gather(lab: Lab, study: Study, data_is_current: bool = True) -> "Findings":
     from detlab.report.results import Missing
     from detlab.score.result import RunResult
 
-    scorer, scored, missing = Scorer(lab, study), [], []
+    scorer, trainings, scored, missing = Scorer(lab, study), Trainings(lab, study), [], []
     for job in study.jobs:
-        scores = scorer.scores(job) if train.is_finished(lab, study, job) else None
+        scores = scorer.scores(job) if trainings.is_finished(job) else None
         if scores and (origin := ModelCard.read(lab.model(job)).origin):
             scored.append(Scored(RunResult.read(scores), origin, lab.model(job), scores))
         else:
-            missing.append(Missing(name=job.name, seed=job.seed, reason=_why_missing(lab, study, job)))
+            missing.append(Missing(name=job.name, seed=job.seed, reason=_why_missing(trainings, job)))
     # The files of a model that is out of date may still be there, exported and timed.
     stale = {(gap.name, gap.seed) for gap in missing}
     asked = {"run", "seed", "target", "runtime", "precision", "device"}
@@ -56,7 +57,7 @@ def gather(lab: Lab, study: Study, data_is_current: bool = True) -> "Findings":
     ]
     if not lab.record.is_file():
         return Findings(study, None, scored, missing, exports, None)
-    data = Curated(Dataset.load(lab.record), content_digest(lab.record), lab.curated, data_is_current)
+    data = Curated(Dataset.load(lab.record), content_digest(lab.record), lab.curated, trainings.data, data_is_current)
     return Findings(study, data, scored, missing, exports, scorer.examples())
 
 
@@ -76,7 +77,7 @@ def run_early(lab: Lab, study: Study, score: bool) -> None:
     """For a study that is part done. New scores go outside runs/, where `evaluate` later finds them."""
     from detlab.report.closing import closing_lines
 
-    if score and (finished := [job for job in study.jobs if train.is_finished(lab, study, job)]):
+    if score and (finished := list(filter(Trainings(lab, study).is_finished, study.jobs))):
         scorer = Scorer(lab, study)
         try:
             with devices.using(devices.torch_device()):
