@@ -1,4 +1,4 @@
-"""A lab whose models are simulated: the ground truth with noise on it stands for detections, which the real scorers score."""
+"""A lab whose models are simulated: their detections are the ground truth with noise, scored by the real scorers."""
 
 import zlib
 from collections.abc import Callable

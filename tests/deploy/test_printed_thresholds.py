@@ -62,7 +62,10 @@ def test_each_printed_threshold_gives_its_precision_and_recall_on_the_shipped_fi
         assert [html.unescape(row[0]) for row in rows] == ["all classes", *world.dataset.classes]
         for labels, (_, _, confidence, precision, recall, _) in zip([[0, 1], [0], [1]], rows, strict=True):
             predictor = detlab.load(results.ship.file, confidence=float(confidence))
-            found = [predictor(world.images / file) for file in val.files]
+            found = [
+                np.column_stack([each.boxes, each.scores, each.labels])
+                for each in predictor.predict(world.images / "val")
+            ]
             assert precision_and_recall(found, val, labels) == [precision, recall]
             thresholds.add(confidence)
         ship = results.ship

@@ -209,7 +209,7 @@ def test_latex_tables_keep_their_size_in_a_two_column_paper(trial, tmp_path):
     tables = [wide.files["tex"], *(file.read_text() for file in (trial.lab.reports / "tables").glob("*.tex"))]
     # Without the last resort of shrinking, a table that is too wide or too long is an overfull box or float.
     body = re.sub(r"\\(begin|end)\{adjustbox\}(\{.*\})?", "", "\\clearpage\n".join(tables)).replace("行人", "x")
-    preamble = r"\documentclass[twocolumn]{article}\usepackage[textwidth=496pt,textheight=650pt]{geometry}\usepackage{booktabs}"
+    preamble = r"\documentclass[twocolumn]{article}\usepackage{booktabs}\textwidth=496pt\textheight=650pt"
     (tmp_path / "paper.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}")
     done = subprocess.run(
         ["pdflatex", "-draftmode", "-halt-on-error", "paper"],

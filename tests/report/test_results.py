@@ -197,3 +197,10 @@ def test_object_sizes_are_at_the_training_size(trial):
     expected = [(width * height) ** 0.5 / 2 for _, _, width, height in own.boxes[~own.ignored]]
     assert own.sizes.max() == 128
     assert object_sizes(dataset, 64)["val"] == pytest.approx(expected)
+
+
+def test_a_lab_of_the_first_release_keeps_its_report_until_it_is_upgraded(lab, run):
+    (lab.root / "dvc.yaml").write_text("stages:\n  check:\n    cmd: detlab stage check\n")
+    before = path_digest(lab.reports)
+    assert "detlab upgrade" in run("detlab", "report", cwd=lab.root, status=2).stderr
+    assert path_digest(lab.reports) == before

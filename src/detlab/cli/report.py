@@ -12,8 +12,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from detlab.stages.report import run_early
+    from detlab.study.dag import refuse_outdated
     from detlab.study.lab import Lab
     from detlab.study.reading import read_study
 
     lab = Lab.find()
+    refuse_outdated(lab)
     run_early(lab, read_study(lab.params), score=not args.no_score)

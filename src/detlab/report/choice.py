@@ -66,7 +66,7 @@ def _ship(findings: Findings, name: str) -> Ship | None:
     limited = findings.study.registry.max_latency_ms
     for export in sorted(_exports_of(findings, name), key=lambda export: export.target not in limited):
         if export.passed and export.file and export.AP is not None:
-            overall = export.operating_point.overall if getattr(export, "operating_point", None) else None
+            overall = export.operating_point.overall if export.operating_point else None
             return Ship(
                 **{key: value for key, value in export if key in Ship.model_fields and key != "precision"},
                 **{key: getattr(overall, key, None) for key in ("confidence", "precision", "recall")},

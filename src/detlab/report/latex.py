@@ -30,12 +30,15 @@ _ESCAPES = {
     "β": r"$\beta$",
     "Δ": r"$\Delta$",
     "\0": "{}",
+    "\1": r"\allowbreak{}",
 }
 
 
 def escape(text: str) -> str:
     printable = "".join(character if character.isprintable() else " " for character in text)
-    return re.sub("-(?=-)", "-\0", printable).translate(str.maketrans(_ESCAPES))
+    # Two hyphens would become a dash, and a long path or hash needs places where its line may break.
+    breakable = re.sub(r"\S{41,}", lambda word: "\1".join(re.findall(".{1,8}", word[0])), printable)
+    return re.sub("-(?=-)", "-\0", breakable).translate(str.maketrans(_ESCAPES))
 
 
 def floats(sheet: "Sheet") -> str:

@@ -117,7 +117,7 @@ class Ship(Choice):
     device: str
     end_to_end_p50_ms: float | None
     size_mb: float | None
-    operating_point: OperatingPoint | None = None
+    operating_point: OperatingPoint | None
 
 
 class Errors(Choice):

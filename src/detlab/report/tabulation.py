@@ -247,7 +247,7 @@ def export_thresholds(results: Results) -> Sheet:
     rows = [
         {"Run": cells.name(export.run), "Target": Cell(export.target), **_threshold(export.operating_point.overall)}
         for export in results.exports
-        if getattr(export, "operating_point", None)
+        if export.operating_point
     ]
     caption = "One threshold for all classes, measured on each file. results.json also has one for each class."
     return Sheet.of("thresholds", "The threshold of every export", caption, rows)
