@@ -14,7 +14,7 @@ from pycocotools.cocoeval import COCOeval
 
 from benchmarks import SAMPLES, Entry, simulation
 from detlab.cli import score as command
-from detlab.data.formats import read_truth
+from detlab.data.formats import read_split
 from detlab.data.record import ANY_CLASS, Dataset, Detections
 from detlab.data.result_files import visdrone_text, writing_coco
 from detlab.files import write_json, write_text
@@ -33,7 +33,7 @@ def write_visdrone(scratch: Path, count: int) -> tuple[Dataset, Detections]:
         image = images[place % len(images)]
         shutil.copyfile(image, scratch / f"truth/images/{place:04}.jpg")
         shutil.copyfile(sample / f"annotations/{image.stem}.txt", scratch / f"truth/annotations/{place:04}.txt")
-    dataset = read_truth(scratch / "truth")
+    dataset, _ = read_split(scratch / "truth")
     found = []
     for place in range(count):
         own = dataset.splits["val"].select([place])

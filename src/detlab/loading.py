@@ -14,7 +14,7 @@ from detlab.deploy.runtimes.base import Options
 from detlab.errors import InputError
 from detlab.study import devices
 from detlab.study.evaluate import EvaluateSettings
-from detlab.study.targets import InputSize, Timing
+from detlab.study.targets import RUNTIMES, InputSize, Timing
 
 
 def locate(model: str | PathLike[str]) -> tuple[Path, Bundle | None]:
@@ -32,8 +32,8 @@ def choose_device(path: Path, device: str | None) -> str:
     """A stored model, a checkpoint and an engine take a GPU where there is one. Other files take it only if told to."""
     runtime = runtime_of(path)
     if device is None:
-        device = devices.torch_device() if runtime in ("torch", "tensorrt") else "cpu"
-    if runtime == "openvino" and device != "cpu":
+        device = devices.torch_device() if runtime == "torch" or "cpu" not in RUNTIMES[runtime].devices else "cpu"
+    if device != "cpu" and "cuda" not in RUNTIMES[runtime].devices:
         raise InputError(f"{path} runs on a CPU only. Leave the device out, or use the ONNX file.")
     return devices.require(device, "device")
 

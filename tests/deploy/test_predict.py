@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 import tracemalloc
@@ -263,12 +264,13 @@ def test_a_class_can_have_a_threshold_of_its_own(world):
 def test_yolo_labels_are_a_dataset_that_reads_back_with_the_same_boxes(world, tmp_path):
     image = world.save_image(tmp_path / "photos/a.png", world.paint([(20, 30, 64, 0), (150, 50, 60, 1)], 256, 128))
     film(world, tmp_path / "photos/b.avi", 2)
+    shutil.copytree(world.images / "train", tmp_path / "photos/c")
     assert predict(world.export(), image.parent, "--out", tmp_path / "out", "--format", "yolo") == 0
     assert main(["inspect", str(tmp_path / "out/yolo")]) == 0
     dataset, (found,) = read_dataset(tmp_path / "out/yolo").dataset, detlab.load(world.export()).predict(image)
     split = dataset.splits["train"]
     assert dataset.classes == world.dataset.classes
-    assert split.files == ["images/a.png", "images/b_000001.jpg", "images/b_000002.jpg"]
+    assert split.files[:3] == ["images/a.png", "images/b_000001.jpg", "images/b_000002.jpg"]
     np.testing.assert_allclose(split.boxes[split.rows(0)], Detections.gather([found.rows]).boxes, atol=0.01)
     assert split.labels[split.rows(0)].tolist() == found.labels.tolist()
 

@@ -8,7 +8,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from detlab.cli.main import main
-from detlab.data.formats import read_truth
+from detlab.data.formats import read_split
 from detlab.data.record import ANY_CLASS, NO_CLASS, Dataset
 from detlab.data.result_files import read_results
 from detlab.score.evaluation import Evaluation
@@ -192,7 +192,7 @@ def test_coco_equals_pycocotools_with_crowds_and_ties(seed, scene):
 
 @pytest.fixture(scope="module")
 def real(samples):
-    dataset = read_truth(samples / KNOWN["visdrone"][0])
+    dataset, _ = read_split(samples / KNOWN["visdrone"][0])
     truth = dataset.splits["val"]
     return truth, read_results(samples / KNOWN["visdrone"][1], truth, dataset.class_ids).detections, dataset.classes
 

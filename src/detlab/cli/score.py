@@ -21,20 +21,20 @@ def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--truth", type=Path, required=True, help="a dataset, one split's folder, or a COCO JSON file")
+    add("--truth", required=True, help="a dataset, one split's folder, or a COCO JSON file")
     add("--detections", type=Path, required=True, help="a folder of VisDrone text files, or a COCO results file")
     add_scoring_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
+    from detlab.data.formats import read_split
     from detlab.data.result_files import read_results, result_classes
     from detlab.errors import InputError
     from detlab.score.evaluation import Evaluation
-    from detlab.score.ground_truth import read_ground_truth
     from detlab.study.evaluate import default_protocol
 
-    dataset, split, _ = read_ground_truth(args.truth, args.split)
-    truth, protocol = dataset.splits[split], args.protocol or default_protocol(dataset.format)
+    dataset, _ = read_split(args.truth, args.split)
+    truth, protocol = dataset.splits["val"], args.protocol or default_protocol(dataset.format)
     classes = result_classes(args.detections) or dict(zip(dataset.class_ids, dataset.classes, strict=True))
     detections, missing = read_results(args.detections, truth, list(classes))
     if missing:

@@ -10,6 +10,7 @@ from detlab.data.images import GREY, PIXEL_RULE
 from detlab.deploy.benchmark.result import ExportResult
 from detlab.deploy.destination import Destination
 from detlab.deploy.metadata import INPUT, OUTPUT, Description
+from detlab.deploy.runtimes import get_runtime, runtime_of
 from detlab.errors import InputError, refuse_newer
 from detlab.files import path_digest, read_json, write_json
 from detlab.models.model_card import TRAINED_ON
@@ -18,7 +19,6 @@ from detlab.study.evaluate import EvaluateSettings
 
 FORMAT = 1
 MANIFEST = "deployment.json"
-_BACKENDS = {".onnx": "onnxruntime", ".plan": "tensorrt", ".xml": "openvino"}
 _NAMES = (MANIFEST, "model.onnx", "model.plan", "model.xml", "model.bin", "labels.txt", TRAINED_ON, "triton")
 
 
@@ -70,14 +70,9 @@ def write_bundle(
     # Triton's repository may hold other models, which stay.
     wanted = [f"triton/{result.run}" if name == "triton" else name for name in _NAMES]
     with Destination(out, "bundle", _NAMES).writing(wanted, datasets=datasets) as draft:
-        served = [Path(shutil.copyfile(onnx_file, draft / "model.onnx"))]
-        if built.suffix == ".engine":
-            from detlab.deploy.runtimes.tensorrt_engine import bare_engine
-
-            served = [draft / "model.plan"]
-            served[0].write_bytes(bare_engine(built))
-        elif built.suffix == ".xml":
-            served = [Path(shutil.copy(built.with_suffix(suffix), draft)) for suffix in (".xml", ".bin")]
+        shutil.copyfile(onnx_file, draft / "model.onnx")
+        runtime = get_runtime(runtime_of(built))
+        served = runtime.copy_for_serving(built, draft)
         if (trained_on := onnx_file.with_name(TRAINED_ON)).is_file():
             shutil.copyfile(trained_on, draft / TRAINED_ON)
         labels = "".join(f"{' '.join(name.splitlines())}\n" for name in description.classes)
@@ -86,12 +81,12 @@ def write_bundle(
         version.mkdir(parents=True)
         for file in served:
             shutil.copy(file, version)
-        config = triton_config(result.run, _BACKENDS[served[0].suffix], description, shape)
+        config = triton_config(result.run, runtime.name, description, shape)
         (version.parent / "config.pbtxt").write_text(config)
         files = {path.name: path_digest(path) for path in sorted(draft.iterdir()) if path.is_file()}
         manifest = {"format": FORMAT, "serve": served[0].name, "sha256": files} | layout(description, shape, settings)
         measured = result.model_dump(mode="json", exclude={"file", "onnx"})
-        point = measured.pop("operating_point", None)
+        point = measured.pop("operating_point")
         write_json(draft / MANIFEST, manifest | {"operating_point": point, "measured": measured})
         return sorted(path.name for path in draft.iterdir())
 

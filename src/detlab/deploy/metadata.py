@@ -25,8 +25,8 @@ class Description:
     max_batch: int = 1
     gives_boxes: bool = False
     """Whether the output is (B, n, 6) finished boxes, and not (B, 4 + classes, candidates)."""
-    least_confidence: float = 0
-    """What the NMS inside a file of Ultralytics' cuts off."""
+    drops_weak_boxes: bool = False
+    """True for a file with Ultralytics' NMS inside, whose confidence threshold is far above that of scoring."""
 
     def metadata(self) -> dict[str, str]:
         values = {
@@ -73,9 +73,8 @@ class Description:
             "is an RT-DETR": metadata.get("head") == "RTDETRDecoder" or "detr" in values.get("description", "").lower(),
             f"takes images of {channels} channels": channels != 3,
             f"takes batches of {batch} only": batch != 1 and not options.get("dynamic"),
-            "takes FP16 input": options.get("half"),
         }
         if cause := next((cause for cause, holds in unsupported.items() if holds), None):
-            raise InputError(f"{file} {cause}. Export a YOLO detector for RGB images, in FP32 and with batch=1.")
-        least = (options.get("conf") or 0.25) if options.get("nms") else 0
-        return cls(classes, list(range(len(classes))), (width, height), 1, bool(end_to_end or least), least)
+            raise InputError(f"{file} {cause}. Export a YOLO detector for RGB images, with batch=1.")
+        nms = bool(options.get("nms"))
+        return cls(classes, list(range(len(classes))), (width, height), 1, end_to_end or nms, nms)

@@ -15,7 +15,7 @@ from detlab.data.record import Detections, Split
 from detlab.score import coco, ultralytics, visdrone
 from detlab.score.matching import Floats, best_first
 from detlab.score.result import CapEffect, Scores
-from detlab.study.evaluate import Protocol, default_protocol  # noqa: F401
+from detlab.study.evaluate import Protocol
 
 NOTICEABLE = 0.1
 """The least loss of AP, in points, for which a cap is named."""

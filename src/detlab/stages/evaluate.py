@@ -7,12 +7,11 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from detlab.files import is_intact, read_keyed, remove, replacing, sealing, value_digest
+from detlab.files import content_digest, is_intact, read_keyed, remove, replacing, sealing, value_digest
 from detlab.models.model_card import WEIGHTS, ModelCard
-from detlab.stages.inputs import content_digest
-from detlab.stages.source_code import code_digest
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study
+from detlab.study.statements import code_digest
 from detlab.study.workers import side_by_side
 
 if TYPE_CHECKING:

@@ -60,13 +60,3 @@ def evaluate(
     predicted = Detections.gather([found[1] for found in rows]) if predictions else None
     protocol = settings.protocol_for(dataset.format)
     return Evaluation.match(dataset, split, classes, detections, protocol, predicted, settings.max_detections)
-
-
-def detect_split(model_folder: Path, split: Split, images: Path, settings: EvaluateSettings) -> Detections:
-    runner = open_stored(model_folder)
-    own = Dataset("coco", runner.description.classes, runner.description.class_ids, {})
-    return evaluate(runner, own, images, settings, split).detections
-
-
-def validate(runner: Runner, dataset: Dataset, images: Path, settings: EvaluateSettings) -> dict[str, float | None]:
-    return evaluate(runner, dataset, images, settings).scores().summary
