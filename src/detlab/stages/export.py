@@ -13,11 +13,10 @@ from detlab.deploy.benchmark.records import EXPORT, Record, editing, move_into_p
 from detlab.deploy.benchmark.result import ExportFacts
 from detlab.deploy.export.forms import STORED, Form
 from detlab.deploy.runtimes import file_in, form_of, get_runtime, writer_of
-from detlab.files import is_intact, read_keyed, remove, sealing, value_digest, write_json
+from detlab.files import content_digest, is_intact, read_keyed, remove, sealing, value_digest, write_json
 from detlab.models.model_card import TRAINED_ON, WEIGHTS, ModelCard
 from detlab.score.result import SCORER_VERSION, RunResult
 from detlab.stages.evaluate import Scorer, model_digest
-from detlab.stages.inputs import content_digest
 from detlab.stages.source_code import own_code_digest
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study

@@ -7,10 +7,9 @@ from typing import Any
 from detlab.deploy.benchmark.records import EXPORT, MEASUREMENT, Record, editing
 from detlab.deploy.benchmark.result import ExportFacts
 from detlab.deploy.runtimes import form_of
-from detlab.files import SEAL, is_intact, read_keyed, value_digest, write_json
+from detlab.files import SEAL, content_digest, is_intact, read_keyed, value_digest, write_json
 from detlab.models.model_card import CARD, WEIGHTS
 from detlab.stages import export
-from detlab.stages.inputs import content_digest
 from detlab.stages.target_exports import TargetExport, target_exports
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
