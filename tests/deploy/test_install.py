@@ -60,16 +60,19 @@ def test_a_machine_without_a_working_driver_gets_no_gpu_parts(driver):
     assert "JetPack" in install.find_cards().problem
 
 
+def test_the_lock_file_holds_the_build_that_set_up_takes_it_for():
+    assert f"nvidia-cudnn-cu{install.LOCKED_CUDA}==" in (CHECKOUT / "requirements.lock").read_text()
+
+
 def test_set_up_installs_the_tensorrt_that_the_extras_name():
     extras = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert [build.tensorrt for build in install.BUILDS.values()] == [extras["tensorrt"][0], extras["tensorrt-cu12"][0]]
 
 
-def write_wheel(folder, name, version, files=None, requires=None):
+def write_wheel(folder, name, version, files=None):
     stem = f"{name.replace('-', '_')}-{version}"
-    described = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
     contents = (files or {}) | {
-        f"{stem}.dist-info/METADATA": described + (f"Requires-Dist: {requires}\n" if requires else ""),
+        f"{stem}.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
         f"{stem}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     contents[f"{stem}.dist-info/RECORD"] = "".join(f"{path},,\n" for path in (*contents, f"{stem}.dist-info/RECORD"))
@@ -85,7 +88,7 @@ def set_up(tmp_path, run):
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
     (packages / "pip").symlink_to(Path(pip.__file__).parent)
     (wheels := tmp_path / "wheels").mkdir()
-    write_wheel(wheels, "torch", "2.14.1", requires="nvidia-cudnn-cu13")
+    write_wheel(wheels, "torch", "2.14.1", {"torch/version.py": "cuda: Optional[str] = '13.0'"})
     write_wheel(wheels, "nvidia-cudnn-cu13", "9.0")
     write_wheel(wheels, "nvidia-ml-py", "13.0")
     write_wheel(wheels, "onnxruntime", "1.32.0", {"onnxruntime/__init__.py": "", "onnxruntime/cpu_only.py": ""})

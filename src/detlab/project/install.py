@@ -91,8 +91,11 @@ def _requirements(package: str) -> list[str] | None:
 
 
 def installed_cuda() -> int | None:
-    """The CUDA that the installed PyTorch was built for."""
-    found = re.search(r"nvidia-cudnn-cu(\d+)", " ".join(_requirements("torch") or []))
+    """The CUDA that the installed PyTorch was built for. It is read as text, since a wrong build may not import."""
+    if _requirements("torch") is None:
+        return None
+    versions = metadata.distribution("torch").locate_file("torch/version.py").read_text()
+    found = re.search(r"^cuda\b.*= *.(\d+)", versions, re.MULTILINE)
     return int(found[1]) if found else None
 
 

@@ -42,12 +42,11 @@ class Bench:
             try:
                 if runtime.builds:
                     runtime.build(source, file, self.target, self.device, calibration)
-                runner = open_runner(file, options)
+                facts = verify(runner := open_runner(file, options), self.target.precision)
             except (RuntimeError, InputError) as error:
                 # The record is shared with other machines, so it names no folder of this one.
                 cause = str(error).replace(f"{folder}/", "").replace(f"{source.parent}/", "")
                 return ExportFacts(problems=[f"It could not be built or loaded: {cause}"]), None
-            facts = verify(runner, self.target.precision)
             scores = score(runner, self.dataset, self.images, self.settings, folder)
             del runner
         if scores.problems:
