@@ -56,17 +56,14 @@ class Runner(base.Runner):
         self._path = path
         self._gpu = None if options.device == "cpu" else devices.number(options.device)
         self.concurrent = options.many and self._gpu is None
+        refusals = errors.Fail, errors.InvalidArgument, errors.InvalidGraph, errors.InvalidProtobuf
         try:
             self._session = open_session(path, 1 if self.concurrent else options.threads, self._gpu)
-        except (
-            errors.Fail,
-            errors.InvalidArgument,
-            errors.InvalidGraph,
-            errors.InvalidProtobuf,
-            errors.NotImplemented,
-        ) as error:
+        except (*refusals, errors.NotImplemented) as error:
             raise InputError(f"{path} cannot be loaded as ONNX: {error}. Copy or export it again.") from None
         self.description = Description.parse(self._session.get_modelmeta().custom_metadata_map, path)
+        if self._session.get_inputs()[0].type != "tensor(float)":
+            raise InputError(f"{path} does not take FP32 input. Export it again in FP32.")
 
     def feed(self, pixels: base.Pixels) -> Any:
         from onnxruntime import OrtValue
