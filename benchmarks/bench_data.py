@@ -1,4 +1,4 @@
-"""Reading and curating datasets the size of VisDrone and COCO, which are made by repeating the real samples."""
+"""Reading and curating datasets the size of VisDrone, COCO and BCCD, which are made by repeating the real samples."""
 
 import ast
 import itertools
@@ -16,6 +16,7 @@ from benchmarks.bench_train import apart
 from detlab.data.formats import read_dataset
 from detlab.data.formats.visdrone import CLASSES
 from detlab.stages import curate, fetch
+from detlab.study.data import DataSettings
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
 
@@ -42,6 +43,10 @@ def run(scratch: Path) -> Iterator[Entry]:
     # Decoding is one independent step an image, and ten times the images would fill the disk.
     yield from _entries("catalogue", _apart(_catalogue, whole, scratch / "onefold-lab", 1))
     yield from _entries("catalogue-tenfold", _apart(_catalogue, whole, scratch / "tenfold-lab", 10))
+
+    for name, times in {"read-voc": 1, "read-voc-tenfold": 10}.items():
+        _repeat_voc(SAMPLES / "bccd", scratch / name, times)
+        yield from _entries(name, min(_apart(_read, scratch / name) for _ in range(3)))
 
     _write_coco(scratch / "instances_train.json")
     yield from _entries("read-coco", _apart(_read, scratch / "instances_train.json"))
@@ -77,6 +82,17 @@ def _link(source: Path, target: Path, times: int) -> None:
         (target / part).mkdir(parents=True)
         for path, copy in itertools.product((source / part).iterdir(), range(times)):
             (target / part / f"{path.stem}-{copy}{path.suffix}").hardlink_to(path)
+
+
+def _repeat_voc(source: Path, target: Path, times: int) -> None:
+    for part in ("JPEGImages", "Annotations"):
+        (target / part).mkdir(parents=True)
+        for path, copy in itertools.product((source / part).iterdir(), range(times)):
+            shutil.copyfile(path, target / part / f"{path.stem}-{copy}{path.suffix}")
+    (target / "ImageSets/Main").mkdir(parents=True)
+    for path in (source / "ImageSets/Main").iterdir():
+        names = (f"{name}-{copy}\n" for name in path.read_text().split() for copy in range(times))
+        (target / "ImageSets/Main" / path.name).write_text("".join(names))
 
 
 def _write_coco(path: Path) -> None:
@@ -134,20 +150,27 @@ def _fetch_and_curate(source: Path, root: Path) -> float:
 
 
 def _catalogue(source: Path, root: Path, times: int) -> float:
-    """Curation after decoding: loading FiftyOne, finding duplicates and leaks, and mending boxes."""
+    """Curation after decoding: finding duplicates and leaks, fixing boxes, and loading FiftyOne."""
     from detlab.data.curation import rules
     from detlab.data.curation.intake import Intake
+    from detlab.data.curation.signatures import Signature
 
     dataset, splits = read_dataset(source).dataset, {}
     for name, split in dataset.splits.items():
         files = [f"{copy}/{file}" for copy in range(times) for file in split.files]
         splits[name] = replace(split.select(np.tile(np.arange(len(split)), times)), files=files, digests=files)
     dataset, random = replace(dataset, splits=splits), np.random.default_rng(0)
-    signatures = {file: int.from_bytes(random.bytes(8)) for split in splits.values() for file in split.files}
+    signatures = {
+        file: Signature(int.from_bytes(random.bytes(8)), random.bytes(64))
+        for split in splits.values()
+        for file in split.files
+    }
     with curate.open_database(Lab(root), afresh=True):
         from detlab.data.browse.fiftyone_dataset import Catalogue
 
         start = time.perf_counter()
+        _, findings = rules.curate(Intake(dataset, source, signatures, {}, [], []), set(), DataSettings())
         catalogue = Catalogue.build("bench", dataset, source, None)
-        rules.curate(Intake(dataset, signatures, {}, [], []), catalogue, set(), allow_leaks=False)
+        for finding in findings:
+            catalogue.tag(finding)
         return time.perf_counter() - start

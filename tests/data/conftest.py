@@ -63,6 +63,38 @@ class Samples:
             "categories": [{"id": index + 1, "name": name} for index, name in enumerate(CLASSES)],
         }
 
+    def voc_xml(self, name, rows):
+        objects = "".join(
+            f"<object><name>{CLASSES[c]}</name><difficult>0</difficult><bndbox><xmin>{x}</xmin><ymin>{y}</ymin>"
+            f"<xmax>{x + w}</xmax><ymax>{y + h}</ymax></bndbox></object>\n"
+            for x, y, w, h, c in rows
+        )
+        size = f"<size><width>{WIDTH}</width><height>{HEIGHT}</height></size>"
+        return f"<annotation>\n<filename>{name}.jpg</filename>{size}\n{objects}</annotation>\n"
+
+    def labelme_json(self, name, rows):
+        shapes = [
+            {"label": CLASSES[c], "points": [[x + w, y], [x, y + h]], "group_id": None, "shape_type": "rectangle"}
+            for x, y, w, h, c in rows
+        ]
+        image = {"imagePath": f"..\\images\\{name}.jpg", "imageData": None, "imageHeight": HEIGHT, "imageWidth": WIDTH}
+        return {"version": "5.4.1", "flags": {}, "shapes": shapes, **image}
+
+    def cvat_xml(self, truth):
+        labels = "".join(f"<label><name>{name}</name><type>any</type></label>" for name in CLASSES)
+        images = "".join(
+            f'<image name="{name}.jpg" subset="{split.title()}" width="{WIDTH}" height="{HEIGHT}">\n'
+            + "".join(
+                f'<box label="{CLASSES[c]}" xtl="{x}" ytl="{y}" xbr="{x + w}" ybr="{y + h}"/>\n'
+                for x, y, w, h, c in rows
+            )
+            + "</image>\n"
+            for split, own in truth.items()
+            for name, rows in own.items()
+        )
+        meta = f"<version>1.1</version><meta><project><labels>{labels}</labels></project></meta>"
+        return f'<?xml version="1.0" encoding="utf-8"?>\n<annotations>{meta}\n{images}</annotations>\n'
+
     def write(self, format, truth=TRUTH):
         root = self.folder / format
         for split, images in truth.items():
@@ -73,11 +105,28 @@ class Samples:
                     self.text(root / split / "annotations" / f"{name}.txt", text)
                 elif format == "yolo":
                     self.text(root / split / "labels" / f"{name}.txt", self.yolo_text(rows))
+                elif format == "voc":
+                    self.text(root / split / "xml" / f"{name}.xml", self.voc_xml(name, rows))
+                elif format == "labelme":
+                    self.text(
+                        root / split / "json" / f"{name}.json", json.dumps(self.labelme_json(name, rows), indent=1)
+                    )
             if format == "coco":
                 self.text(root / f"instances_{split}.json", json.dumps(self.coco_json(images), indent=1))
         if format == "yolo":
             self.text(root / "data.yaml", "".join(f"{s}: {s}/images\n" for s in truth) + f"names: {CLASSES}\n")
+        elif format == "cvat":
+            self.text(root / "annotations.xml", self.cvat_xml(truth))
         return root
+
+    def named(self, dataset):
+        """`plain`, with each class as its place in CLASSES."""
+        return {
+            split: {
+                name: [(*row[:4], CLASSES.index(dataset.classes[row[4]])) for row in rows] for name, rows in own.items()
+            }
+            for split, own in self.plain(dataset).items()
+        }
 
     def plain(self, dataset):
         return {
@@ -112,7 +161,7 @@ def study_of():
     return study_of
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def team_address(tmp_path_factory):
     with serving(tmp_path_factory.mktemp("mongo")) as address:
         yield address

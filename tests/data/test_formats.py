@@ -14,7 +14,7 @@ from PIL import Image
 from detlab.cli.main import main
 from detlab.data import limits
 from detlab.data.curation.inspection import inspect
-from detlab.data.formats import read_dataset, read_truth
+from detlab.data.formats import read_dataset, read_split, read_truth
 from detlab.data.formats.visdrone import CLASSES
 from detlab.data.images import read_image
 from detlab.data.record import ANY_CLASS, NO_CLASS
@@ -22,6 +22,7 @@ from detlab.errors import InputError
 
 FORMATS = ("visdrone", "coco", "yolo")
 LABELS = {"visdrone": "train/annotations/a.txt", "yolo": "train/labels/a.txt", "coco": "instances_train.json"}
+LABELS |= {"voc": "train/xml/a.xml", "cvat": "annotations.xml", "labelme": "train/json/a.json"}
 
 
 def read_clean(root):
@@ -122,6 +123,10 @@ SAVED_AS = {
 ROWS_AS = {
     "trailing commas": lambda text: text.replace("\n", ",\n"),
     "tabs": lambda text: text.replace(",", "\t").replace(" ", "\t"),
+    "semicolons": lambda text: re.sub("[, ]", ";", text) + ";;;;\n",
+    "semicolons and decimal commas": lambda text: "sep=;\n" + re.sub("[, ]", ";", text).replace(".", ","),
+    "quoted cells": lambda text: re.sub(r"[\d.]+", r'"\g<0>"', text),
+    "a trailing semicolon": lambda text: text.replace("\n", ";\n"),
     "integers with a point": lambda text: re.sub(r"(?<![.\d])(\d+)(?![.\d])", r"\1.0", text),
 }
 
@@ -153,6 +158,8 @@ PICTURES = {
     "a.Png": turned,
     "a.webp": turned,
     "a.tif": turned,
+    "a.avif": turned,
+    "a.jfif": lambda picture, path: picture.save(path, "JPEG"),
 }
 
 
@@ -328,6 +335,7 @@ def test_a_description_may_point_outside_its_folder(made):
         ("yolo", "-1 0.5 0.5 0.1 0.1", "unknown class -1"),
         ("yolo", "1 60 40 12 8", "pixel coordinates"),
         ("yolo", "1 0,5 0,5 0,1 0,1", "decimals with a point"),
+        ("yolo", "1 0,1 0,2 0,1 0,2", "decimals with a point"),
         ("yolo", "1 0.5 inf 0.1 0.1", "infinite"),
     ],
 )
@@ -360,7 +368,7 @@ def test_a_broken_coco_item_is_named_by_file_line_and_cause(made, key, change, c
     assert '"here"' in (root / problem.file).read_text().split("\n")[problem.line]
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", LABELS)
 def test_missing_and_damaged_images_are_all_listed_at_once(made, format):
     root = made.write(format)
     (root / "train/images/a.jpg").unlink()
@@ -419,6 +427,18 @@ def test_truth_is_refused_when_broken_or_of_several_splits(made):
         read_dataset(root / "val/images")
 
 
+@pytest.mark.parametrize("format", LABELS)
+def test_one_split_is_read_whatever_is_wrong_with_another(made, format):
+    root = made.write(format)
+    (root / "train/images/a.jpg").write_bytes(b"")
+    dataset, images = read_split(root)
+    assert (made.named(dataset), images) == ({"val": made.truth["val"]}, root)
+    with pytest.raises(InputError, match=r"train/images/a\.jpg: cannot be read"):
+        read_split(root, "train")
+    with pytest.raises(InputError, match="no split 'test'"):
+        read_split(root, "test")
+
+
 WORDS = [b"nan", b"1e999", b"-1", b"null", b"[]", b"{}", b'"', b",", b"\n", b": ", b"9" * 30, b"\\u0000", b"&a", b"*a"]
 
 
@@ -439,7 +459,7 @@ def test_any_bytes_give_a_record_or_a_located_message(made, format, file):
             content = content[:start] + put + content[start + length :]
         return content
 
-    @settings(max_examples=120, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=120 if format in FORMATS else 60, suppress_health_check=list(HealthCheck))
     @given(st.binary(max_size=200) | st.lists(cuts, min_size=1, max_size=3).map(spliced))
     def check(content):
         (root / file).write_bytes(content)

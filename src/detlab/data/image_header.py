@@ -43,8 +43,8 @@ class ImageHeader:
     """Of a TIFF: those after its one grey band or its three colour bands."""
     is_multiband: bool = False
     """Whether it is a TIFF of three or four bands that are not marked as colours."""
-    quantization: int = 0
-    """Of a JPEG: a hash of the tables that its quality setting gave."""
+    quality: int = 0
+    """Of a JPEG: a hash of its quantization tables and its colour subsampling."""
 
 
 def read_header(stream: BinaryIO) -> ImageHeader:
@@ -84,7 +84,7 @@ def _pillow_header(stream: BinaryIO, start: bytes) -> ImageHeader:
         _upright(*opened.size, orientation),
         orientation,
         is_deep=opened.format == "PNG" and start[_PNG_DEPTH] > 8,
-        quantization=hash(tuple(map(tuple, getattr(opened, "quantization", {}).values()))),
+        quality=hash((*map(tuple, getattr(opened, "quantization", {}).values()), *getattr(opened, "layer", ()))),
     )
 
 

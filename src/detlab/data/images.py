@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL.AvifImagePlugin import AvifImageFile
+from PIL.JpegImagePlugin import JpegImageFile
 
 from detlab.data.image_header import ImageError, ImageHeader, read_header
 from detlab.errors import InputError
@@ -123,9 +124,17 @@ def is_cut_jpeg(content: bytes, image: Image) -> bool:
     if not any((image[row, column] == _MISSING).all() for row in (0, -1) for column in (0, -1)):
         return False
     data, marker, rest = content.rpartition(b"\xff\xd9")
-    mode = cv2.IMREAD_REDUCED_GRAYSCALE_8
-    longer = _opencv_pixels(data + bytes(4096) + marker + rest, mode) if marker else None
-    return longer is not None and not np.array_equal(longer, _opencv_pixels(content, mode))
+    try:
+        return bool(marker) and _small_grey(data + bytes(4096) + marker + rest) != _small_grey(content)
+    except OSError:  # A fault that OpenCV reads past is not this one.
+        return False
+
+
+def _small_grey(jpeg: bytes) -> bytes:
+    """By Pillow, since OpenCV would print a warning about the added bytes."""
+    opened = JpegImageFile(io.BytesIO(jpeg))
+    opened.draft("L", (1, 1))
+    return opened.tobytes()
 
 
 def to_rgb8(pixels: NDArray) -> Image:

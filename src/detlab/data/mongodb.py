@@ -25,7 +25,6 @@ _OTHER_WAYS = (
     f"or set {machine.MONGODB.name} to a running server."
 )
 FIX = f"Run `python -m detlab.data.mongodb` to install one, or {_OTHER_WAYS}"
-CURE = FIX
 _START_S = 180
 
 

@@ -3,6 +3,7 @@
 Thumbnails only propose pairs, since all frames of a fixed camera look alike there. The pixels decide.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,14 +19,31 @@ from detlab.data.image_header import ImageHeader, read_header
 from detlab.data.images import Image, read_image
 from detlab.study import machine
 
-# In grey levels, of 255.
-_THUMBNAIL_LIMIT = 8
-_OVERVIEW_LIMIT = 16
-_SAME_ENCODING_LIMIT = 0.5
-_FLAT_LIMIT = 12
-_EDGE_SHARE = 0.5
-"""Of the contrast that both images have at a place. Resizing methods differ most at edges."""
+_THUMBNAIL_LIMIT = 12
+"""In grey levels, of 255, like the other limits."""
 _TRIES = 2
+
+
+@dataclass(frozen=True)
+class _Limits:
+    """How far a copy may differ from its original."""
+
+    overview: float
+    """In any cell of the 32×32 overview."""
+    mean: float
+    """In brightness, over all pixels."""
+    local: float
+    """At any pixel, after a blur that removes compression noise but not a small object."""
+    edge_share: float
+    """Is added to `local`, as a share of the contrast that both images have at that place."""
+
+
+# One camera's frames share their size and encoding, and differ by sensor noise at least. Saving an image again with
+# the encoding that it has hardly changes its brightness.
+_SAME_ENCODING = _Limits(overview=4, mean=0.4, local=6, edge_share=0)
+_SAME_SIZE = _Limits(overview=16, mean=math.inf, local=12, edge_share=0.2)
+_RESIZED = _Limits(overview=56, mean=math.inf, local=12, edge_share=0.6)
+"""Ways of resizing differ most at edges."""
 
 
 @dataclass(frozen=True)
@@ -87,21 +105,23 @@ def _resized(image: NDArray, size: tuple[int, int]) -> NDArray:
 
 
 def _is_copy(own: _Candidate, image: Image, other: _Candidate) -> bool:
-    if np.abs(own.overview - other.overview).max() > _OVERVIEW_LIMIT:
+    is_resized = own.header.size != other.header.size
+    limits = _RESIZED if is_resized else _SAME_ENCODING if own.header == other.header else _SAME_SIZE
+    if np.abs(own.overview - other.overview).max() > limits.overview:
         return False
     original = read_image(other.path)
-    # One camera's frames share their size and encoding, and differ by sensor noise at least. Saving an image again
-    # with the encoding that it has changes next to nothing.
-    if own.header == other.header and cv2.absdiff(image, original).mean() > _SAME_ENCODING_LIMIT:
-        return False
     size = min(image.shape[1], original.shape[1]), min(image.shape[0], original.shape[0])
-    return _largest_local_difference(_resized(image, size), _resized(original, size)) <= _FLAT_LIMIT
+    image, original = (cv2.cvtColor(_resized(pixels, size), cv2.COLOR_RGB2YCrCb) for pixels in (image, original))
+    if cv2.mean(cv2.absdiff(image, original))[0] > limits.mean:
+        return False
+    return _largest_local_difference(image, original, limits.edge_share) <= limits.local
 
 
-def _largest_local_difference(first: Image, second: Image) -> float:
-    """What is left of the difference after a blur, which removes compression noise but not a small object."""
-    blurred = [cv2.GaussianBlur(cv2.cvtColor(image, cv2.COLOR_RGB2YCrCb), (0, 0), 1.5) for image in (first, second)]
+def _largest_local_difference(first: Image, second: Image, edge_share: float) -> float:
+    """Of two images in YCrCb."""
+    blurred = [cv2.GaussianBlur(image, (0, 0), 1.5) for image in (first, second)]
     square = np.ones((5, 5), np.uint8)
     contrast = np.minimum(*(cv2.morphologyEx(image, cv2.MORPH_GRADIENT, square) for image in blurred))
-    excess = cv2.addWeighted(cv2.absdiff(*blurred), 1, contrast, -_EDGE_SHARE, 0).max(axis=(0, 1))
-    return max(float(excess[0]), excess[1:].max() / 2)  # Compression keeps less of colour than of brightness.
+    excess = cv2.addWeighted(cv2.absdiff(*blurred), 1, contrast, -edge_share, 0)
+    brightness, *colours = (float(channel.max()) for channel in cv2.split(excess))
+    return max(brightness, max(colours) / 3)  # Compression keeps less of colour than of brightness.
