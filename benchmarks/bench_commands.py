@@ -38,7 +38,7 @@ def _misspelt(lab: Lab) -> Entry:
 
 def run(scratch: Path) -> Iterator[Entry]:
     small, large = Lab(scratch / "small"), Lab(scratch / "large")
-    yield _init(small.root, "--data", SAMPLES / "visdrone", *(f"--set={each}" for each in ONE_RUN))
+    yield _init(small.root, "--study=demo", "--data", SAMPLES / "visdrone", *(f"--set={each}" for each in ONE_RUN))
     timed(["dvc", "repro"], small.root)
     plain = ("--help", "doctor", "plan", "run", "report", "review", "promote", "bundle", "model yolo11n")
     yield from _each("small", small.root, "dvc repro", *(f"detlab {each}" for each in plain))

@@ -30,7 +30,20 @@ def test_a_faulty_study_is_refused_by_name_before_any_work(new_lab, change, name
 
 def test_init_applies_the_data_and_settings_and_commits(run, tmp_path):
     (tmp_path / "my data").mkdir()
-    run("detlab", "init", "lab", "--data", "my data", "--set", "train.lr=1e-3", "--set", "seeds=[4]", cwd=tmp_path)
+    run(
+        "detlab",
+        "init",
+        "lab",
+        "--study",
+        "demo",
+        "--data",
+        "my data",
+        "--set",
+        "train.lr=1e-3",
+        "--set",
+        "seeds=[4]",
+        cwd=tmp_path,
+    )
     study = read_study(tmp_path / "lab/params.yaml")
     assert (study.data.source, study.train.lr, study.seeds) == (str(tmp_path / "my data"), 0.001, [4])
     assert "# every run inherits" in (tmp_path / "lab/params.yaml").read_text()

@@ -5,7 +5,7 @@ Example: detlab use yolo-dos --table losses --set "seeds=[0, 1, 2]"
 
 from argparse import ArgumentParser, Namespace
 
-from detlab.cli.init import add_study_changes
+from detlab.cli.init import add_study_changes, study_text
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from detlab.study.lab import Lab
-    from detlab.study.presets import compose, switch_study
+    from detlab.study.presets import switch_study
 
-    switch_study(Lab.find(), compose(args.study, args.data, args.set, args.table))
+    switch_study(Lab.find(), study_text(args.study, args))
     print(f"params.yaml now holds the study '{args.study}'. Next: detlab plan, then dvc repro")

@@ -5,6 +5,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from ruamel.yaml.comments import CommentedMap
+
 import detlab
 from detlab.errors import InputError, nearest
 from detlab.files import file_digest, write_text
@@ -41,6 +43,10 @@ def compose(name: str, data: str | None = None, assignments: Sequence[str] = (),
         if not source.startswith(FIFTYONE) and not Path(source).exists():
             raise InputError(f"--data: {data} does not exist. Give the folder that holds the dataset.")
         document["data"].pop("demo", None)
+    return with_changes(document, name, assignments, tables)
+
+
+def with_changes(document: CommentedMap, name: str, assignments: Sequence[str], tables: Sequence[str]) -> str:
     if tables:
         keep_tables(document, list(tables))
     assign(document, assignments)
@@ -55,11 +61,15 @@ def _write_study(lab: Lab, text: str) -> None:
     write_text(lab.state / "preset.sha256", file_digest(lab.params))
 
 
-def create_lab(folder: Path, study: str) -> Lab:
+def check_new_folder(folder: Path) -> None:
     if folder.is_file() or (folder.is_dir() and any(path.name != ".git" for path in folder.iterdir())):
         raise InputError(f"{folder} is not empty. Choose a new folder, or change a lab's study with `detlab use`.")
     if not shutil.which("git"):
         raise InputError("A lab is a git repository, and git is not installed. Install git.")
+
+
+def create_lab(folder: Path, study: str) -> Lab:
+    check_new_folder(folder)
     lab = Lab(folder.resolve())
     _write_study(lab, study)
     write_text(lab.dag, shipped_dag())
