@@ -20,7 +20,7 @@ MOST_EPOCHS_UNASKED = 300
 CROP, CLEAR_OBJECT, SMALL_OBJECT = 256, 24, 20
 """In input pixels: a training crop, the size at which the median object is wanted, and one that needs stride 4."""
 ENOUGH_EPOCHS, FEW_EPOCHS = 40, 10
-_OTHER_STAGES_SECONDS, _EXPORT_SECONDS = 70.0, 20.0
+OTHER_STAGES_SECONDS, EXPORT_SECONDS = 70.0, 20.0
 """Start-up of the stages that do not train, and of one export on one target."""
 
 
@@ -82,14 +82,14 @@ class Chooser:
 
     def seconds(self, size: int, epochs: int, seeds: int) -> float:
         """For the whole study. Each model is timed once, and taken to cost in proportion to its pixels."""
-        total, val = _OTHER_STAGES_SECONDS, len(self.dataset.splits["val"])
+        total, val = OTHER_STAGES_SECONDS, len(self.dataset.splits["val"])
         for name in self.runs.settings:
             run = self._run(name, size, epochs)
             if (kind := f"{name} {run.levels}") not in self._speeds:
                 self._speeds[kind] = measure_speed(run, None, self.dataset, self.images, Path())
             scoring = self._speeds[kind].inference(val, size)
             total += seeds * (self._speeds[kind].training(run.train, self.dataset) + 2 * scoring)
-            total += self.targets * (_EXPORT_SECONDS + scoring)
+            total += self.targets * (EXPORT_SECONDS + scoring)
         return total
 
     def _sizes(self, latency_ms: float | None) -> tuple[list[int], int, str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from detlab.data.record import Dataset
 from detlab.deploy.benchmark.latency import time_file
 from detlab.deploy.export.exporter import Exporter
-from detlab.deploy.export.forms import Form
+from detlab.deploy.runtimes import form_of
 from detlab.deploy.runtimes.base import Options
 from detlab.errors import InputError
 from detlab.models import stored
@@ -29,14 +29,14 @@ _SMALLEST = 64
 def _latency(run: Run, size: int, dataset: Dataset, images: Path) -> float:
     """The p95 from image to boxes, in milliseconds."""
     width, height = Survey.of(dataset).frame(size)
-    form = Form.of(Target(runtime="onnxruntime", input=InputSize(width=width, height=height)))
+    form = form_of(Target(runtime="onnxruntime", input=InputSize(width=width, height=height)))
     files, settings = [images / file for file in dataset.splits["val"].files], EvaluateSettings()
     card = ModelCard(
         architecture=run.architecture, classes=dataset.classes, class_ids=dataset.class_ids, image_size=size
     )
     with tempfile.TemporaryDirectory() as scratch:
         stored.save(model := Path(scratch, "model"), build(run.architecture, len(dataset.classes)), card)
-        file = Exporter(model, files, settings).write(form, Path(scratch, "export")).file
+        file, _ = Exporter(model, files, settings).write(form, Path(scratch, "export"))
         timed = time_file(file, Options("cpu", machine.threads()), files, Timing(runs=40), settings)
     return timed.timings[0].end_to_end.p95_ms
 

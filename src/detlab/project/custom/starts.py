@@ -12,6 +12,7 @@ from detlab.study.machine import cache_folder
 from detlab.study.schema import Run
 
 OURS, BASELINE = "detlab-n", "yolo11n"
+BACKBONE_LR = 0.125
 
 
 @dataclass
@@ -54,13 +55,17 @@ def _has_published() -> bool:
 def choose_runs(start: str) -> Runs:
     runs = Runs()
     if start != "scratch":
-        ours = {"model": OURS, "train": {"backbone_lr": 0.125}}
         if _has_backbone():
-            runs.add(OURS, "its backbone is pretrained on ImageNet, and learns more slowly than the rest", **ours)
+            runs.add(
+                OURS,
+                "its backbone is pretrained on ImageNet, and learns more slowly than the rest",
+                model=OURS,
+                train={"backbone_lr": BACKBONE_LR},
+            )
         else:
             runs.leave_out(
                 f"{OURS} is left out, since its backbone could not be downloaded. With a network, add the run "
-                f"`{OURS}: {{model: {OURS}, train: {{backbone_lr: {ours['train']['backbone_lr']}}}}}`."  # type: ignore[index]
+                f"`{OURS}: {{model: {OURS}, train: {{backbone_lr: {BACKBONE_LR}}}}}`."
             )
     if start == "published":
         name, recipe = f"{BASELINE}-coco", {"optimizer": "adamw", "lr": 0.001}
