@@ -14,8 +14,8 @@ from typing import Any
 
 from benchmarks import SAMPLES, Entry
 from benchmarks.bench_study import timed
-from benchmarks.stock import read_hashed, stock_trainer, yolo_copy
 from detlab.project.custom.choices import EXPORT_SECONDS, OTHER_STAGES_SECONDS, USED_SHARE
+from detlab.selftest.stock import read_hashed, stock_trainer, yolo_copy
 from detlab.study import devices, machine
 from detlab.study.evaluate import EvaluateSettings
 from detlab.study.train import TrainSettings

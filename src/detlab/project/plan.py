@@ -1,7 +1,10 @@
 """Which of DVC's stages have work to do, and why, worked out without running any."""
 
 import hashlib
+import shutil
+import tempfile
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from detlab.files import json_text
 from detlab.project.reasons import why_train
 from detlab.project.repository import open_project
-from detlab.stages import curate, inputs, resolve, train
+from detlab.stages import curate, fetch, inputs, resolve, train
 from detlab.stages.identity import Trainings
 from detlab.stages.model_store import ModelStore
 from detlab.stages.parents import parents
@@ -105,10 +108,18 @@ class _Planner:
 
         if self.lab.curated not in self.changing:
             return Dataset.load(self.lab.record) if self.lab.record.is_file() else None
-        has_models = (
-            any(map(Path.exists, map(self.lab.model, self.jobs.values()))) or ModelStore(self.lab).folder.exists()
-        )
-        return curate.preview(self.lab, self.study) if has_models else None
+        if not ModelStore(self.lab).folder.exists() and not any(
+            self.lab.model(job).exists() for job in self.study.jobs
+        ):
+            return None  # Everything has to be trained, whatever the data.
+        dataset = curate.preview(self.lab, self.study)
+        if dataset is None and self.study.data.source == "demo" and not self.study.data.merge:
+            with tempfile.TemporaryDirectory() as scratch, redirect_stdout(None):
+                fetch.run(empty := Lab(Path(scratch)), self.study)
+                if self.lab.exclusions.exists():
+                    shutil.copyfile(self.lab.exclusions, empty.exclusions)
+                return curate.preview(empty, self.study)
+        return dataset
 
     @cached_property
     def trainings(self) -> Trainings:
