@@ -32,15 +32,18 @@ class Uploader:
         last_active = time.monotonic()
         with suppress(Timeout), self._outbox.uploader_lock:
             while self._outbox.folder.exists():
-                if any(progress.status == "RUNNING" for progress in self._read().values()):
+                waiting = self._read()
+                try:
+                    if waiting:
+                        with self._store.connect() as client, self._outbox.writing_lock:
+                            self.send(client)
+                except (InputError, OSError) as error:
+                    print(error, flush=True)
+                # After sending, so that a slow server does not make it miss the end of a training.
+                if any(progress.status == "RUNNING" for progress in waiting.values()):
                     last_active = time.monotonic()
                 elif self._outbox.closed.exists() or time.monotonic() - last_active > LINGER_SECONDS:
                     return
-                try:
-                    with self._store.connect() as client, self._outbox.writing_lock:
-                        self.send(client)
-                except (InputError, OSError) as error:
-                    print(error, flush=True)
                 time.sleep(PAUSE_SECONDS)
 
     def send(self, client: "MlflowClient") -> None:
