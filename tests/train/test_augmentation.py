@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from detlab.errors import InputError
-from detlab.study.schema import Run
+from detlab.study.schema import Run, Study
 from detlab.study.train import TrainSettings
 from detlab.train.augment.copy_paste import copy_paste
 from detlab.train.augment.rotate import rotate
@@ -12,7 +12,7 @@ from detlab.train.augment.sample import Sample
 from detlab.train.augment.steps import try_steps
 
 PLUGIN = """
-import detlab, numpy as np
+import detlab, numpy as np, torch
 
 @detlab.register_augmentation("stamp")
 def stamp(sample, random, value=1):
@@ -25,6 +25,11 @@ def double(sample, random):
     image = sample.image.copy()
     image[0, 0] *= 2
     return sample._replace(image=image)
+
+@detlab.register_augmentation("threads")
+def threads(sample, random):
+    sample.image.fill(torch.get_num_threads())
+    return sample
 
 detlab.register_augmentation("forgets")(lambda sample, random: None)
 detlab.register_augmentation("shrinks")(lambda sample, random: sample._replace(image=sample.image[::2]))
@@ -86,6 +91,23 @@ def test_a_plugins_steps_run_in_workers_in_its_order_and_leave_the_other_draws(m
     assert batch.pixels[:, 0, :2, 0].tolist() == [[14, 7]] * 4 and len(batch.pixels[:, 1, 0].unique()) > 1
     assert torch.equal(batch.pixels, alone.pixels) and torch.equal(batch.pixels[:, 2:], plain.pixels[:, 2:])
     assert torch.equal(batch.colour_changes, plain.colour_changes) and torch.equal(batch.boxes, plain.boxes)
+
+
+def test_a_step_in_a_worker_never_meets_the_trainers_thread_pool(make_trainer, plugin, monkeypatch):
+    monkeypatch.setenv("DETLAB_WORKERS", "1")
+    loader, before = make_trainer(plugin=plugin, augmentations={"threads": True}).loader, torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        assert (next(loader.epoch(0)).pixels == 1).all()
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_a_run_that_sets_one_step_keeps_the_studys_others():
+    shared = {"seeds": [0], "teachers": {}, "students": {}, "targets": {}}
+    own = {"model": "yolo11n", "train": {"augmentations": {"rotate90": False}}}
+    study = Study(**shared, train={"augmentations": {"rotate90": True, "copy_paste": True}}, runs={"upright": own})
+    assert study.runs["upright"].train.augmentations == {"copy_paste": {}}
 
 
 @pytest.mark.parametrize(

@@ -77,3 +77,11 @@ def test_a_model_that_always_overflows_stops_and_is_told_to_use_fp32(make_traine
     overflow(trainer.objective.detector, range(100))
     with pytest.raises(InputError, match=r"set train\.precision to fp32"):
         list(islice(trainer.train(tmp_path), 2))
+
+
+def test_gradients_that_overflow_at_every_scale_stop_the_run(make_trainer, tmp_path):
+    trainer = make_trainer(precision="fp16", **SMALL, nominal_batch=2)
+    trainer.optimizer.scaler._init_scale = 2**-6
+    trainer.optimizer.parameters[0].register_hook(lambda gradient: gradient * float("inf"))
+    with pytest.raises(InputError, match="its gradient"):
+        list(trainer.train(tmp_path))

@@ -1,5 +1,7 @@
 """The choices that are made for a card. The driver's answers are made up; PyTorch is real."""
 
+import json
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -8,7 +10,7 @@ import torch
 from detlab.errors import InputError
 from detlab.study import devices
 from detlab.study.train import TrainSettings
-from detlab.train import hardware, trainer
+from detlab.train import compiling, hardware, trainer
 from detlab.train.cuda import explain
 
 CUDA_13 = "13.0", "sm_75 sm_80 sm_86 sm_90 sm_100 sm_120 compute_120"
@@ -47,6 +49,27 @@ def test_a_card_that_pytorch_cannot_use_stops_the_training_with_a_message(make_t
         make_trainer()
 
 
+OLD_DRIVER = """
+#include <string.h>
+int cuInit(int flags) { return 0; }
+int cuDriverGetVersion(int *version) { *version = 11040; return 0; }
+int cuDeviceGetCount(int *count) { *count = 1; return 0; }
+int cuDeviceGet(int *card, int index) { *card = index; return 0; }
+int cuDeviceGetName(char *name, int size, int card) { strcpy(name, "Tesla T4"); return 0; }
+int cuDeviceGetUuid(char *uuid, int card) { return 0; }
+int cuDeviceGetAttribute(int *value, int which, int card) { *value = which == 75 ? 7 : 5; return 0; }
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cc") or not torch.version.cuda, reason="needs a C compiler and a CUDA build")
+def test_doctor_tries_the_card_and_names_a_driver_that_is_too_old(run, tmp_path):
+    (tmp_path / "driver.c").write_text(OLD_DRIVER)
+    run("cc", "-shared", "-fPIC", "-o", "libcuda.so.1", "driver.c", cwd=tmp_path)
+    done = run("detlab", "doctor", "--json", cwd=tmp_path, status=1, env={"LD_LIBRARY_PATH": str(tmp_path)})
+    (card,) = (check for check in json.loads(done.stdout)["checks"] if check["name"] == "GPU")
+    assert not card["ok"] and "Tesla T4" in card["detail"] and "supports 11.4. Update the driver" in card["detail"]
+
+
 @pytest.mark.parametrize(
     ("name", "capability", "precision"),
     [
@@ -64,11 +87,11 @@ def test_each_card_gets_a_precision_that_works_on_it(plug_in, name, capability, 
 
 def test_a_long_run_goes_on_uncompiled_without_pythons_headers(monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("CXX", "sh")
-    monkeypatch.setattr(hardware.sysconfig, "get_path", lambda _: tmp_path)
-    assert not hardware._compiles(TrainSettings(), 10_000, torch.device("cuda"))
+    monkeypatch.setattr(compiling.sysconfig, "get_path", lambda _: tmp_path)
+    assert not compiling.compiles(TrainSettings(), 10_000, torch.device("cuda"))
     assert "python3-dev" in capsys.readouterr().out
     with pytest.raises(InputError, match="python3-dev"):
-        hardware._compiles(TrainSettings(compile=True), 10, torch.device("cpu"))
+        compiling.compiles(TrainSettings(compile=True), 10, torch.device("cpu"))
 
 
 def test_a_model_that_the_compiler_fails_on_trains_uncompiled(make_trainer, monkeypatch, capsys):

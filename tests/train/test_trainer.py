@@ -99,7 +99,8 @@ def test_warm_up_and_decay_follow_the_recipe(make_trainer):
 
 
 @pytest.mark.parametrize("model", ["yolo11n", "yolo26n", "retinanet"])
-def test_a_batch_with_no_objects_trains(make_trainer, scenes, model):
+def test_a_batch_with_no_objects_trains(make_trainer, scenes, model, monkeypatch):
+    monkeypatch.setenv("DETLAB_WORKERS", "1")  # Empty arrays have to come through shared memory too.
     dataset, folder = scenes
     train = dataset.splits["train"]
     empty = train.select(range(len(train)), keep=train.labels > 99)

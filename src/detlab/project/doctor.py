@@ -22,8 +22,8 @@ LEAST_FREE = 5 * 2**30
 _TRY_TORCH = """
 import json, torch, torchvision
 from detlab.study import devices
+from detlab.train.compiling import compile_problem
 from detlab.train.cuda import cuda_problem
-from detlab.train.hardware import compile_problem
 torchvision.ops.nms(torch.zeros(1, 4), torch.ones(1), 0.5)
 cards = {device: cuda_problem(device) for device in devices.present()[1:]}
 print(json.dumps([torch.__version__, compile_problem(), cards]))

@@ -19,8 +19,9 @@ from torch.utils._pytree import tree_leaves
 from detlab.selftest.outcome import Failed, Skipped
 from detlab.selftest.scenes import make_trainer
 from detlab.study import devices, machine
+from detlab.train.compiling import compile_problem
 from detlab.train.cuda import cuda_problem, gives_nan_in_fp16
-from detlab.train.hardware import compile_problem, has_bf16
+from detlab.train.hardware import has_bf16
 from detlab.train.trainer import Trainer
 
 TOLERANCES = {"fp32": 0.03, "bf16": 0.15, "fp16": 0.15}

@@ -3,13 +3,9 @@
 import ctypes
 import os
 import platform
-import shutil
-import sysconfig
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
 
-import cv2
 import torch
 import torch.distributed as distributed
 
@@ -17,11 +13,10 @@ from detlab.errors import InputError
 from detlab.models.detector import Detector
 from detlab.study import devices, machine
 from detlab.study.train import TrainSettings
+from detlab.train.compiling import compiles
 from detlab.train.cuda import cuda_problem, gives_nan_in_fp16
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-STEPS_TO_COMPILE = 10_000
-"""Compiling takes a few minutes, which a shorter run does not win back."""
 MOST_WORKERS = 8
 LONGEST_WAIT = timedelta(hours=12)
 """The other processes wait while the first one validates or compiles. NCCL's default is 10 minutes."""
@@ -68,12 +63,11 @@ def prepare(settings: TrainSettings, image_count: int, detector: Detector) -> Ha
         torch.backends.cudnn.allow_tf32 = settings.precision != "fp32"
     torch.use_deterministic_algorithms(on_cpu or settings.deterministic)
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    cv2.setNumThreads(0)
 
     if distributed.is_torchelastic_launched() and not distributed.is_initialized():
         distributed.init_process_group("gloo" if on_cpu else "nccl", timeout=LONGEST_WAIT)
     rank, processes = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
-    precision, compiled = _precision(settings, device, detector), _compiles(settings, image_count, device)
+    precision, compiled = _precision(settings, device, detector), compiles(settings, image_count, device)
     return Hardware(device, precision, compiled, _workers(on_cpu), rank, processes)
 
 
@@ -113,45 +107,6 @@ def _precision(settings: TrainSettings, device: torch.device, detector: Detector
     if device.type == "cuda":
         return "bf16" if has_bf16(device) else "fp32" if gives_nan_in_fp16(devices.describe(str(device))) else "fp16"
     return "bf16" if detector.gains_from_cpu_bf16 and has_bf16(device) and not unsound else "fp32"
-
-
-def _compiles(settings: TrainSettings, image_count: int, device: torch.device) -> bool:
-    # Inductor's CPU kernels for BatchNorm and SiLU are no faster than PyTorch's own, and slower in bfloat16.
-    pays = device.type != "cpu" and settings.epochs * image_count / settings.batch >= STEPS_TO_COMPILE
-    if not (pays if settings.compile is None else settings.compile):
-        return False
-    if problem := compile_problem() or _trial_compile(device):
-        give_up_compiling(settings, problem)
-    return not problem
-
-
-def compile_problem() -> str | None:
-    """What `torch.compile` needs and this machine lacks, with the fix."""
-    if not shutil.which(os.environ.get("CXX", "g++")):
-        return "there is no C++ compiler. Install g++"
-    if not Path(sysconfig.get_path("include"), "Python.h").is_file():
-        return "there is no Python.h. Install Python's headers (python3-dev on Debian and Ubuntu)"
-    return None
-
-
-def _trial_compile(device: torch.device) -> str | None:
-    """Triton may be absent, or not support this card."""
-    try:
-        torch.compile(lambda x: x.sin() + 1)(torch.ones(8, device=device))
-    except Exception as error:  # Each tool of the chain has its own.
-        return first_line(error)
-    return None
-
-
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".:")
-
-
-def give_up_compiling(settings: TrainSettings, problem: str) -> None:
-    """Go on without `torch.compile`, unless the study asked for it."""
-    if settings.compile:
-        raise InputError(f"train.compile cannot work here: {problem}. Fix that, or remove train.compile.")
-    print(f"Training without torch.compile, which is slower: {problem}.", flush=True)
 
 
 def _keep_freed_memory() -> None:

@@ -6,8 +6,10 @@ run needs no loader state.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -47,8 +49,7 @@ def collate(pixels: Tensor, colour_changes: Tensor, samples: list[Labels], grid:
     if grid:
         pairs = list_pairs(grid, boxes[real], images[real])
         region, anchor = grid.inside(boxes[~real])
-        # Through NumPy, since torch's thread pool does not survive the fork of a worker.
-        background = torch.from_numpy(np.ones(len(samples) * len(grid.anchors), np.float32))
+        background = torch.ones(len(samples) * len(grid.anchors))
         background.numpy()[anchor + images[~real][region] * len(grid.anchors)] = 0
     counts = np.bincount(images[real], minlength=len(samples)).tolist()
     objects = torch.from_numpy(boxes[real]), torch.from_numpy(labels.classes[real])
@@ -125,6 +126,7 @@ class Loader:
             )
         self.parts = share // self.size
         """Passes through the model that this process makes for one batch."""
+        cv2.setNumThreads(0)  # Samples are made side by side, each on one core.
         self._make = _BatchMaker(Augmenter(images, settings, list(steps)), seed, grid)
         self._workers: Workers[Order, Any] | None = None
 
@@ -152,7 +154,9 @@ class Loader:
         size = self.size * self.settings.window**2 * 3
         if not self.hardware.workers:
             return (self._make(order, np.empty(size, np.uint8)) for order in orders)
-        self._workers = self._workers or Workers(self._make, self.hardware.workers, size)
+        # torch's thread pool does not survive a fork, so an operator that used it would wait for ever.
+        one_thread = partial(torch.set_num_threads, 1)
+        self._workers = self._workers or Workers(self._make, self.hardware.workers, size, one_thread)
         return self._workers.map(orders)
 
     def _pin(self, array: NDArray[Any]) -> Tensor:

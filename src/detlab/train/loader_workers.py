@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -42,6 +43,7 @@ class Workers(Generic[T, U]):
         work: Its result must pickle. It must not use a GPU, or more than one thread.
         count: The number of processes.
         size: The length of `pixels`.
+        prepare: Each process calls it once, before any work.
 
     Example:
         >>> workers = Workers(lambda value, pixels: np.add(pixels * 0, value, out=pixels), count=2, size=3)
@@ -49,13 +51,15 @@ class Workers(Generic[T, U]):
         [[1, 1, 1], [2, 2, 2]]
     """
 
-    def __init__(self, work: Callable[[T, Bytes], U], count: int, size: int) -> None:
+    def __init__(
+        self, work: Callable[[T, Bytes], U], count: int, size: int, prepare: Callable[[], None] = lambda: None
+    ) -> None:
         self._lead = count + 1
         # Besides the items that are being made, the consumer has up to three.
         self._free = [mmap.mmap(-1, size + LABEL_BYTES) for _ in range(self._lead + 4)]
         self._numbers = {slot: number for number, slot in enumerate(self._free)}
         given = {"work": work, "size": size, "slots": list(self._free)}
-        self._processes = forked_processes(count, lambda: _worker.update(given))
+        self._processes = forked_processes(count, partial(_begin, given, prepare))
         weakref.finalize(self, self._processes.shutdown, wait=False, cancel_futures=True)
 
     def map(self, items: Iterable[T]) -> Iterator[U]:
@@ -81,6 +85,11 @@ class Workers(Generic[T, U]):
         future = self._processes.submit(_work, item, self._numbers[slot])
         future.add_done_callback(lambda _: memory)  # Keeps the slot while a worker writes, even if nobody waits for it.
         return future, memory
+
+
+def _begin(given: dict[str, Any], prepare: Callable[[], None]) -> None:
+    _worker.update(given)
+    prepare()
 
 
 def _work(item: Any, slot: int | None) -> Packed:

@@ -23,14 +23,18 @@ from detlab.models.detector import Detector
 from detlab.study.schema import Job
 from detlab.train import resume
 from detlab.train.augment.steps import load_steps
+from detlab.train.compiling import first_line, give_up_compiling
 from detlab.train.freeze import freeze, modules_of
-from detlab.train.hardware import first_line, give_up_compiling, prepare
+from detlab.train.hardware import prepare
 from detlab.train.loader import Batch, Loader
 from detlab.train.loss_log import MOST_OVERFLOWS, LossLog, not_finite
 from detlab.train.objective import make_objective
 from detlab.train.optimizer import Optimizer
 from detlab.train.precise_bn import MOST_BATCHES, precise_bn
 from detlab.train.progress import Progress
+
+LEAST_LOSS_SCALE = 2**-10
+"""FP16's loss scale halves at each update that it skips. Below this, no scale makes the gradients finite."""
 
 
 class Trainer:
@@ -176,7 +180,8 @@ class Trainer:
     def _means(self, epoch: int) -> dict[str, float]:
         means = self._losses.means(epoch)
         # A last update can corrupt the weights before any loss shows it.
-        if not nn.utils.get_total_norm(self.optimizer.parameters).isfinite():
+        corrupt = not nn.utils.get_total_norm(self.optimizer.parameters).isfinite()
+        if corrupt or self.optimizer.scaler.get_scale() < LEAST_LOSS_SCALE:
             raise not_finite(self.job.label, epoch, ["its gradient"])
         return means
 
