@@ -27,6 +27,7 @@ FAMILIES = [
     "yolo26n",
     "yolo-ds-n",
     "yolo-dos",
+    "detlab-n",
     "retinanet",
     "faster-rcnn",
 ]
