@@ -33,7 +33,7 @@ def up(tiny_lab, background, until, prefect_at, tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("unattended")
     generate(data := folder / "data", DemoSettings(train=32, val=4, size=64))
-    lab = tiny_lab(folder / "my lab", *LEARNS, data=data)
+    lab = tiny_lab(folder / "my lab", *LEARNS, data=str(data))
     (declared := lab.root / "pipelines/deployments/nightly.yaml").parent.mkdir(parents=True)
     declared.write_text("flow: study\nevery_seconds: 10\n")
     command, log = ("detlab", "up", "--prefect-port", 0, "--mlflow-port", 0), folder / "up.log"
@@ -115,6 +115,9 @@ def test_a_schedule_fires_and_leaves_a_challenger_with_its_run(up, until):
 
     stages = {"check", "fetch", "curate", "train@small-0", "resolve", "evaluate", "export", "report", "publish"}
     until(lambda: set(up.prefect.tasks(first)) == {*stages, "benchmark@cpu"}, 60)
+    ship = results["ship"]
+    assert up.mlflow.get_model_version("demo", "1").tags["detlab.run"] == f"{ship['run']}-{ship['seed']}"
+    assert f"Ship {ship['file']}" in up.prefect.logs(first)
     assert "small-0  epoch 16/16" in up.prefect.logs(first)
     assert (up.lab.reports / "tables/summary.md").read_text() in up.prefect.artifact(first)
     assert f"{up.address['MLflow']}/#/experiments/{training.info.experiment_id}" in up.prefect.artifact(first)

@@ -35,9 +35,9 @@ def open_run(client: "MlflowClient", store: Store, record: RunRecord) -> "Run":
     """The record's one run, made if it is missing."""
     experiment = experiment_id(client, store, record.experiment)
     # Release 0.1.0 put the run's name before the identity, and recorded no hash of the weights.
-    found = client.search_runs([experiment], f"tags.`{IDENTITY}` LIKE '%{record.identity}'")
+    same_inputs = client.search_runs([experiment], f"tags.`{IDENTITY}` LIKE '%{record.identity}'")
     tags = {WEIGHTS: file_digest(record.weights)} if record.weights else {}
-    found = [run for run in found if all(run.data.tags.get(key, value) == value for key, value in tags.items())]
+    found = [run for run in same_inputs if all(run.data.tags.get(key, value) == value for key, value in tags.items())]
     if not found:
         return client.create_run(experiment, run_name=record.name, tags={IDENTITY: record.identity, **tags})
     run, *duplicates = sorted(found, key=lambda run: (PUBLISHED not in run.data.tags, run.info.start_time))
