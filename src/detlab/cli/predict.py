@@ -71,7 +71,7 @@ def run(args: Namespace) -> dict[str, object]:
     categories = listed.categories if listed else None
     if args.submission and not categories:
         categories = submission.challenge_categories(classes, own_ids, args.format)
-    category_ids = submission.category_ids(classes, categories) if categories else [*own_ids]
+    category_ids = submission.category_ids(classes, categories) if categories else own_ids
     ids = outputs.Ids(classes, category_ids, listed.images if listed else None)
 
     kinds = {"visdrone": outputs.VISDRONE, "coco": outputs.COCO, "yolo": outputs.YOLO}

@@ -20,7 +20,8 @@ def curve_scorer(
     >>> curve_scorer(dataset, images, study.evaluate, 640)(detector)
     {'val/AP': 21.4, 'val/AP50': 37.0}
     """
-    card = ModelCard.model_construct(classes=dataset.classes, class_ids=dataset.class_ids, image_size=image_size)
+    # The detector is already built, so its card needs no architecture.
+    card = ModelCard.model_construct(classes=dataset.classes, class_ids=dataset.class_ids, image_size=image_size)  # type: ignore[call-arg]
 
     def validate(detector: Detector) -> dict[str, float]:
         runner = Runner((detector, card), Options(str(next(detector.parameters()).device), many=True))

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,7 +33,7 @@ class Ids:
     """What result files call the model's classes, and the images."""
 
     classes: list[str]
-    categories: list[int | None]
+    categories: Sequence[int | None]
     """For each class. The boxes of a class with None are left out of the result files."""
     images: dict[str, int | str] | None = None
     """By file name. Without it, an image's id is its name."""

@@ -31,9 +31,15 @@ class _View(NamedTuple):
 
 @dataclass(frozen=True)
 class Pipeline:
+    """Letterboxes images, runs the network, and gives each image's boxes in its own pixels.
+
+    >>> (boxes,) = Pipeline(runner, EvaluateSettings(confidence=0.25), multi_label=False).detect([image])
+    """
+
     runner: Runner
     settings: EvaluateSettings
     multi_label: bool
+    """Whether a box may come once for each of several classes."""
     trim: bool = False
     """Leave out the padding, where the runner takes any size."""
     batch: int | None = None
