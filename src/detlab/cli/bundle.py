@@ -22,6 +22,7 @@ def run(args: Namespace) -> dict[str, object]:
     from detlab.stages.export_results import results
     from detlab.study.lab import Lab
     from detlab.study.reading import read_study
+    from detlab.study.sources import sources_of
 
     lab = Lab.find()
     study = read_study(lab.params)
@@ -39,6 +40,7 @@ def run(args: Namespace) -> dict[str, object]:
     if result.problems and not args.allow_failed:
         raise InputError(f"{name} failed on {target}. {' '.join(result.problems)} To go on, add --allow-failed.")
     built = lab.root / (result.file or result.onnx)
-    files = write_bundle(result, lab.root / result.onnx, built, study.evaluate, args.out, [lab.images(study.data)])
+    datasets = [source.location.root for source in sources_of(lab, study.data)]
+    files = write_bundle(result, lab.root / result.onnx, built, study.evaluate, args.out, datasets)
     print(f"{name} for {target} ({result.status}) is in {args.out}: {', '.join(files)}")
     return {"run": name, "target": target, "status": result.status, "files": files}
