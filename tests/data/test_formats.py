@@ -14,7 +14,7 @@ from PIL import Image
 from detlab.cli.main import main
 from detlab.data import limits
 from detlab.data.curation.inspection import inspect
-from detlab.data.formats import read_dataset, read_split, read_truth
+from detlab.data.formats import read_dataset, read_split
 from detlab.data.formats.visdrone import CLASSES
 from detlab.data.images import read_image
 from detlab.data.record import ANY_CLASS, NO_CLASS
@@ -223,7 +223,7 @@ def test_coco_crowds_are_ignored_rows_of_their_class(made, spell):
 
     root = made.write("coco")
     edit_json(root, change, "instances_val.json")
-    val = read_truth(root / "instances_val.json").splits["val"]
+    val = read_split(root / "instances_val.json")[0].splits["val"]
     assert (val.ignored.tolist(), val.labels.tolist()) == ([False, True], [3, 4])
 
 
@@ -238,7 +238,7 @@ def test_yolo_polygons_are_taken_as_their_boxes_and_keypoints_are_not(made):
 def test_visdrone_rows_that_do_not_count_are_kept_as_ignored(made):
     root = made.write("visdrone")
     (root / "val/annotations/d.txt").write_text("1,1,9,9,0,0,0,0\n1,1,9,9,0,11,0,0\n1,1,9,9,0,4,0,0\n1,1,9,9,1,4,0,0")
-    val = read_truth(root / "val").splits["val"]
+    val = read_split(root / "val")[0].splits["val"]
     assert val.labels.tolist() == [ANY_CLASS, NO_CLASS, NO_CLASS, 3]
     assert val.ignored.tolist() == [True, True, True, False]
 
@@ -416,13 +416,11 @@ def test_the_limits_are_refused_without_reading_the_data(made):
     assert all("limit" in message for message in found.values())
 
 
-def test_truth_is_refused_when_broken_or_of_several_splits(made):
+def test_ground_truth_is_refused_when_it_is_broken(made):
     root = made.write("visdrone")
-    with pytest.raises(InputError, match="holds the splits train, val"):
-        read_truth(root)
     (root / "val/annotations/d.txt").write_text("1,2\n")
     with pytest.raises(InputError, match=r"val/annotations/d\.txt:1: "):
-        read_truth(root / "val")
+        read_split(root / "val")
     with pytest.raises(InputError, match="no labels in a known layout"):
         read_dataset(root / "val/images")
 

@@ -8,7 +8,7 @@ import pytest
 
 from detlab.data.curation.boxes import count
 from detlab.data.curation.inspection import inspect
-from detlab.data.formats import read_dataset
+from detlab.data.formats import read_dataset, read_split
 from detlab.data.formats.visdrone import CLASSES
 from detlab.errors import InputError
 from detlab.stages import curate, fetch
@@ -64,6 +64,12 @@ def test_a_broken_label_is_named_with_its_cause(made, format, old, new, cause):
     replace_in((root := made.write(format)) / LABELS[format], old, new)
     (problem,) = read_dataset(root).problems
     assert (problem.file, problem.broken) == (LABELS[format], True) and cause in problem.message
+
+
+def test_classes_that_differ_only_in_spelling_are_remarked_on_and_can_be_joined(made, lab, study_of):
+    replace_in((root := made.write("labelme")) / LABELS["labelme"], '"car"', '"Car"')
+    assert ["'Car', 'car'" in problem.message for problem in read_dataset(root).problems] == [True]
+    assert made.named(curate.preview(lab, study_of(root, class_map={"Car": "car"}))) == made.truth
 
 
 def test_bccd_has_its_published_counts(samples):
@@ -172,6 +178,7 @@ def test_a_fiftyone_dataset_is_read_by_name_and_may_be_absent_elsewhere(
         dataset.add_sample(fo.Sample(root / "new.jpg", tags=["train"]))
         fetch.run(lab, study)
         assert made.named(curate.preview(lab, study)) == made.truth
+        assert made.named(read_split("fiftyone:street scenes")[0]) == {"val": made.truth["val"]}
         dataset.delete()
     with pytest.raises(InputError, match=r"no persistent dataset of that name.*--accept-loss"):
         fetch.run(lab, study)

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from detlab.cli.main import main
 from detlab.data.curation.inspection import inspect
-from detlab.data.formats import read_dataset, read_split, read_truth
+from detlab.data.formats import read_dataset, read_split
 from detlab.data.images import read_image
 from detlab.errors import InputError
 from detlab.stages import curate
@@ -70,7 +70,7 @@ def test_cocos_ignore_is_not_taught_and_is_scored_as_pycocotools_scores_it(cases
     reference = COCOeval(truth, truth.loadRes(np.array([[0, 16, 12, 48, 24, 0.9, 1]])), "bbox")
     reference.evaluate()
     counted_as_ignored = reference.evalImgs[0]["gtIgnore"].astype(bool).tolist()
-    for dataset in (read_truth(folder / "annotations.json"), read_truth(folder), read_split(folder)[0]):
+    for dataset, _ in map(read_split, (folder / "annotations.json", folder)):
         assert dataset.splits["val"].ignored.tolist() == counted_as_ignored == [False]
 
 

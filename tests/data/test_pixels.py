@@ -6,6 +6,7 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
+from detlab.data.curation.inspection import inspect
 from detlab.data.curation.signatures import signature
 from detlab.data.images import decode_image, read_image, to_rgb8
 from detlab.errors import InputError
@@ -134,3 +135,12 @@ def test_a_cut_jpeg_is_told_from_one_with_a_grey_border(made, tmp_path, size, ca
     made.picture(size).save(path)
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * 0.9)] + b"\xff\xd9")
     assert "cut short" in signature(path)
+
+
+def test_images_that_are_scaled_or_lose_a_band_are_counted(made):
+    root = made.write("yolo")
+    for name, pixels in {"a": scene().astype("f4"), "b": (scene(4) * 255).astype("u1")}.items():
+        (root / f"train/images/{name}.jpg").unlink()
+        (root / f"train/images/{name}.tif").write_bytes(tiff(pixels))
+    found = {finding.kind: finding.images for finding in inspect(root).findings}
+    assert (found["scaled-pixels"], found["extra-band"]) == (["train/images/a.tif"], ["train/images/b.tif"])

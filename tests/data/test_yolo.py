@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from detlab.data.formats import read_dataset
-from detlab.data.formats.sheet import ReadOptions
+from detlab.data.formats.folder import ReadOptions
 from detlab.data.formats.visdrone import CLASSES
 from detlab.errors import InputError
 from detlab.stages import curate, fetch

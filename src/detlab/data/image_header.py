@@ -1,6 +1,7 @@
 """What an image file's header says, without decoding its pixels."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -11,7 +12,7 @@ from detlab.data import limits
 warnings.filterwarnings("ignore", module=r"PIL\.TiffImagePlugin")  # About faulty EXIF fields that detlab does not use.
 
 # Not `Image.open`, which Ultralytics replaces by a function that looks for more codecs when a file is damaged.
-_CODECS = {
+_CODECS: dict[tuple[int, bytes], Callable[[BinaryIO], Image.Image]] = {
     (0, b"\xff\xd8\xff"): JpegImagePlugin.JpegImageFile,
     (0, b"\x89PNG"): PngImagePlugin.PngImageFile,
     (0, b"BM"): BmpImagePlugin.BmpImageFile,

@@ -30,7 +30,7 @@ UNCURATED = "uncurated.npz"
 def inputs(lab: Lab, study: Study) -> dict[str, Any]:
     """Settings at their default are left out, so that a new setting does not make this stage run again."""
     fetched = {"source": True, "download": True}
-    left_out = {**fetched, "demo": True, "keep_copy": True, "merge": {"__all__": fetched}}
+    left_out: dict[str, Any] = {**fetched, "demo": True, "keep_copy": True, "merge": {"__all__": fetched}}
     settings = study.data.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
     return settings | {"version": VERSION, "excluded": sorted(read_exclusions(lab.exclusions))}
 

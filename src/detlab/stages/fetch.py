@@ -31,7 +31,7 @@ def inputs(lab: Lab, study: Study) -> dict[str, Any]:
 def _identity(data: DataSettings) -> dict[str, Any]:
     """The settings that name the data. A manifest holds their hash, so a new key appears only where it is set."""
     if data.source == "demo":
-        own = {"demo": data.demo.model_dump(), "generator": code_digest("detlab.data.sources.demo")}
+        own: dict[str, Any] = {"demo": data.demo.model_dump(), "generator": code_digest("detlab.data.sources.demo")}
     else:
         own = _name(data) | {"keep_copy": data.keep_copy}
     merged = {name: _name(settings) for name, settings in data.merge.items()}
@@ -184,7 +184,7 @@ def _has_scenes(source: Source, data: DataSettings) -> bool:
 
 def _export(source: Source) -> str | None:
     """Write a FiftyOne dataset into the source's folder. Gives the reason if this machine does not have it."""
-    from detlab.data.sources.fiftyone_export import DatasetNotHereError, export
+    from detlab.data.sources.fiftyone_source import DatasetNotHereError, export
 
     try:
         export(str(source.settings.fiftyone_name), source.settings.label_field, source.path)
@@ -228,7 +228,7 @@ def held(lab: Lab, data: DataSettings, remember: bool = True) -> Hashes:
 
 def _hashes(sources: list[Source], data: DataSettings, known: Hashes, remember: bool = True) -> Hashes:
     """A source that is not on this machine gives what is `known` of it."""
-    files = {}
+    files: Hashes = {}
     for source in sources:
         if _is_here(source):
             folders = tuple(archive.folder for archive in archives_of(source.settings))

@@ -12,7 +12,7 @@ from detlab.data.curation.intake import take_in
 from detlab.data.curation.rules import curate
 from detlab.data.curation.signatures import Signatures, read_signatures
 from detlab.data.formats import Reading, read_dataset
-from detlab.data.formats.sheet import ReadOptions
+from detlab.data.formats.folder import ReadOptions
 from detlab.data.problems import Problem
 from detlab.data.record import Dataset
 from detlab.data.sources.manifest import hash_files

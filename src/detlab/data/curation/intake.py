@@ -8,7 +8,7 @@ from detlab.data.curation import boxes, merging, splits
 from detlab.data.curation.data_card import Counts, Finding
 from detlab.data.curation.signatures import Signature, Signatures
 from detlab.data.formats import Reading, read_dataset
-from detlab.data.formats.sheet import ReadOptions
+from detlab.data.formats.folder import ReadOptions
 from detlab.data.problems import Problem, refuse
 from detlab.data.record import Dataset
 from detlab.data.sources.listing import is_image

@@ -88,7 +88,7 @@ def _alike(ours: Sequence[str], theirs: Sequence[str], signatures: Mapping[str, 
         for files in (ours, theirs)
     )
     distances, _ = KDTree(other).query(own, p=np.inf, distance_upper_bound=_THUMBNAIL_LIMIT + 0.5)
-    return [ours[index] for index in np.flatnonzero(np.isfinite(distances))]
+    return [ours[index] for index in np.flatnonzero(np.isfinite(distances)).tolist()]
 
 
 def _candidate(path: Path) -> tuple[_Candidate, Image]:

@@ -4,11 +4,11 @@ A format is one module here and its name in `study.data.Format`. The module has:
 
 - `LAYOUT`, a few words that tell users what it looks like;
 - `first_label_file(folder)`, which gives a file that shows the folder to be in this format, or None;
-- `read(folder)`, which gives a `Sheet` and reports what is wrong to the `Folder`.
+- `read(folder)`, which gives a `RawDataset` and reports what is wrong to the `Folder`.
 """
 
 import posixpath
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -19,9 +19,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detlab.data import limits
+from detlab.data.classes import class_key, list_classes
 from detlab.data.formats import coco
-from detlab.data.formats.choice import read_sheet
-from detlab.data.formats.sheet import Folder, ReadOptions, Sheet
+from detlab.data.formats.choice import read_format
+from detlab.data.formats.folder import Folder, RawDataset, ReadOptions
 from detlab.data.naming import SPLITS, split_of
 from detlab.data.problems import Problem, refuse
 from detlab.data.record import Dataset, Split
@@ -83,14 +84,14 @@ def read_dataset(
         format, location = format or ("yolo" if is_yaml(path) else None), locate(path)
         path, files = location.root, list_files(location)
     folder = Folder(path, files, options or ReadOptions())
-    return _assemble(folder, *read_sheet(folder, _formats(), format))
+    return _assemble(folder, *read_format(folder, _formats(), format))
 
 
 def local_path(source: Path | str, label_field: str | None = None) -> Path:
     """The path that a command's argument names. `fiftyone:NAME` is first exported to the machine's cache."""
     if not str(source).startswith(FIFTYONE):
         return Path(source).expanduser()
-    from detlab.data.sources.fiftyone_export import export
+    from detlab.data.sources.fiftyone_source import export
 
     folder = machine.cache_folder() / "fiftyone" / value_digest([str(source), label_field])[:16]
     export(str(source).removeprefix(FIFTYONE), label_field, folder)
@@ -119,15 +120,6 @@ def read_split(source: Path | str, split: str | None = None, format: str | None 
     return replace(reading.dataset, splits={"val": splits[name].as_ground_truth()}), reading.root
 
 
-def read_truth(path: Path) -> Dataset:
-    """A folder or COCO file that holds one split, unchanged, as the split `val`."""
-    reading = read_dataset(path) if path.is_dir() or is_yaml(path) or not path.exists() else _read_json(path, "val")
-    _refuse(path, reading, reading.problems)
-    if len(splits := reading.dataset.splits) > 1:
-        raise InputError(f"{path} holds the splits {', '.join(splits)}. Name the folder or JSON file of one of them.")
-    return replace(reading.dataset, splits={"val": next(iter(splits.values())).as_ground_truth()})
-
-
 def _refuse(path: Path, reading: Reading, problems: list[Problem]) -> None:
     root = reading.root or (path if path.is_dir() else path.parent)
     refuse([replace(problem, file=str(root / problem.file)) for problem in problems])
@@ -138,21 +130,21 @@ def _read_json(path: Path, split: str) -> Reading:
     return _assemble(folder, "coco", coco.read_alone(folder, path.name, split))
 
 
-def _assemble(folder: Folder, format: str, sheet: Sheet) -> Reading:
+def _assemble(folder: Folder, format: str, raw: RawDataset) -> Reading:
     """Sort images by name within their splits, and check what is the same for every format."""
-    entries = sheet.entries
-    order = np.argsort(sheet.owners, kind="stable")
+    entries = raw.entries
+    order = np.argsort(raw.owners, kind="stable")
     whole = Split(
         files=[entry.file for entry in entries],
         digests=[""] * len(entries),
         ids=[entry.id for entry in entries],
         sizes=np.array([entry.size for entry in entries], np.int64).reshape(-1, 2),
-        starts=np.searchsorted(sheet.owners[order], np.arange(len(entries) + 1)),
-        boxes=sheet.boxes[order],
-        labels=sheet.labels[order],
-        ignored=sheet.ignored[order],
-        areas=sheet.areas[order],
-        only_scored=None if sheet.only_scored is None else sheet.only_scored[order],
+        starts=np.searchsorted(raw.owners[order], np.arange(len(entries) + 1)),
+        boxes=raw.boxes[order],
+        labels=raw.labels[order],
+        ignored=raw.ignored[order],
+        areas=raw.areas[order],
+        only_scored=None if raw.only_scored is None else raw.only_scored[order],
     )
     for image in np.flatnonzero(np.diff(whole.starts) > limits.BOXES):
         entry = entries[image]
@@ -165,22 +157,31 @@ def _assemble(folder: Folder, format: str, sheet: Sheet) -> Reading:
         ):
             split = whole.select(members) if name == "train" else whole.select(members).as_ground_truth()
             rows = (whole.starts[members] - split.starts[:-1])[split.owners] + np.arange(len(split.labels))
-            origins[name] = Origins([entries[i].label_file for i in members], sheet.lines[order[rows]])
+            origins[name] = Origins([entries[i].label_file for i in members], raw.lines[order[rows]])
             # Subfolders reuse stems, and several COCO files reuse ids.
             splits[name] = split if len(set(split.ids)) == len(split) else replace(split, ids=list(split.files))
             for file, count in Counter(split.files).items():
                 if count > 1:
                     folder.report(file, None, f"is listed {count} times in the labels of '{name}'. Keep one entry.")
-    for name, count in Counter(sheet.classes).items():
-        if count > 1:
-            folder.report(".", None, f"{count} classes are named '{name}'. Give each one name and one id.")
-    for index in (index for index, name in enumerate(sheet.classes) if not name.strip()):
-        folder.report(".", None, f"the class {sheet.class_ids[index]} has no name. Give it one.")
-    if not (splits and sheet.classes) and not any(problem.broken for problem in folder.problems):
+    _check_classes(folder, raw)
+    if not (splits and raw.classes) and not any(problem.broken for problem in folder.problems):
         folder.report(".", None, f"there are no labelled images, or no classes, in the format '{format}'.")
     seen = {*whole.files, *(problem.image for problem in folder.problems)}
     unused = [image for image in folder.images if image not in seen]
     for home, count in Counter(map(posixpath.dirname, unused)).items():
         folder.remark(home or ".", f"{count:,} of its images are in no split's labels, and are not used.")
     root = folder.root if folder.files else None
-    return Reading(Dataset(format, sheet.classes, sheet.class_ids, splits), folder.problems, origins, root, unused)
+    return Reading(Dataset(format, raw.classes, raw.class_ids, splits), folder.problems, origins, root, unused)
+
+
+def _check_classes(folder: Folder, raw: RawDataset) -> None:
+    for name, count in Counter(raw.classes).items():
+        if count > 1:
+            folder.report(".", None, f"{count} classes are named '{name}'. Give each one name and one id.")
+    spellings = defaultdict(set)
+    for name, id in zip(raw.classes, raw.class_ids, strict=True):
+        spellings[class_key(name)].add(name)
+        if not name.strip():
+            folder.report(".", None, f"the class {id} has no name. Give it one.")
+    for names in (sorted(names) for names in spellings.values() if len(names) > 1):
+        folder.remark(".", f"{list_classes(names)} are read as different classes. To join them, use data.class_map.")

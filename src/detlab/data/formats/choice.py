@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from types import ModuleType
 
-from detlab.data.formats.sheet import Folder, Sheet
+from detlab.data.formats.folder import Folder, RawDataset
 from detlab.data.sources.listing import IMAGE_SUFFIXES
 from detlab.errors import InputError
 
@@ -22,7 +22,7 @@ _KNOWN_BY_SUFFIX = {
 }
 
 
-def read_sheet(folder: Folder, formats: dict[str, ModuleType], format: str | None) -> tuple[str, Sheet]:
+def read_format(folder: Folder, formats: dict[str, ModuleType], format: str | None) -> tuple[str, RawDataset]:
     """Read the folder in this format, or else in the one that it holds. Problems are added to `folder`."""
     if format:
         return format, formats[format].read(folder)
@@ -30,31 +30,31 @@ def read_sheet(folder: Folder, formats: dict[str, ModuleType], format: str | Non
     if not found:
         raise InputError(_no_format(folder, formats))
     first, *others = found
-    sheet = formats[first].read(folder)
+    raw = formats[first].read(folder)
     if not others:
-        return first, sheet
+        return first, raw
     holds = f"holds labels in {len(found)} formats: {', '.join(f'{name} ({file})' for name, file in found.items())}."
     if any(problem.broken and problem.split is None for problem in folder.problems):
         folder.report(".", None, f"{holds} It was read as {first}. Set data.format to read another.")
-        return first, sheet
+        return first, raw
     # A converted copy has lost ignored regions and crowds, so the first format wins unless it is only a stray file.
-    if 2 * _labelled(sheet) < len(folder.images):
+    if 2 * _labelled(raw) < len(folder.images):
         for name in others:
             trial = replace(folder, problems=[])
-            if _labelled(other := formats[name].read(trial)) > 2 * _labelled(sheet):
-                first, sheet, folder.problems = name, other, trial.problems
+            if _labelled(other := formats[name].read(trial)) > 2 * _labelled(raw):
+                first, raw, folder.problems = name, other, trial.problems
     folder.remark(".", f"{holds} It is read as {first}. Set data.format to read another.")
-    return first, sheet
+    return first, raw
 
 
-def _labelled(sheet: Sheet) -> int:
+def _labelled(raw: RawDataset) -> int:
     """How many images have labels; none without a training split."""
-    has_train = any(entry.split == "train" for entry in sheet.entries)
-    return sum(entry.label_file is not None for entry in sheet.entries) if has_train else 0
+    has_train = any(entry.split == "train" for entry in raw.entries)
+    return sum(entry.label_file is not None for entry in raw.entries) if has_train else 0
 
 
 def _no_format(folder: Folder, formats: dict[str, ModuleType]) -> str:
-    counts, examples = Counter[str](), {}
+    counts, examples = Counter[str](), dict[str, str]()
     for parent, folders, names in os.walk(folder.root):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):

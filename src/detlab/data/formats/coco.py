@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from detlab.data import limits
-from detlab.data.formats.sheet import Box, Folder, ImageEntry, Sheet, rotated, size_fault
+from detlab.data.formats.folder import Box, Folder, ImageEntry, RawDataset, rotated, size_fault
 
 LAYOUT = "COCO (a JSON file for each split)"
 # The official archive has these beside its boxes, over the same images.
@@ -61,8 +61,7 @@ Item = TypeVar("Item")
 def _label_files(folder: Folder) -> list[str]:
     found = []
     for file in folder.files:
-        path = folder.root / file
-        if not file.lower().endswith(".json") or not path.is_file():
+        if not file.lower().endswith(".json") or not (path := folder.root / file).is_file():
             continue
         # Taken by its name, a damaged file is reported; by its content alone, its split would vanish.
         if re.match(r"instances|_?annotations", posixpath.basename(file)):
@@ -71,8 +70,8 @@ def _label_files(folder: Folder) -> list[str]:
         if not path.stat().st_size:
             continue
         with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            is_telling = content.find(b'"images"') >= 0 or content.find(b'"annotations"') >= 0
-        if is_telling:
+            has_keys = content.find(b'"images"') >= 0 or content.find(b'"annotations"') >= 0
+        if has_keys:
             found.append(file)
     return [file for file in found if not posixpath.basename(file).startswith(_OTHER_TASKS)] or found
 
@@ -81,18 +80,18 @@ def first_label_file(folder: Folder) -> str | None:
     return next(iter(_label_files(folder)), None)
 
 
-def read(folder: Folder) -> Sheet:
+def read(folder: Folder) -> RawDataset:
     reader = _Reader(folder, has_images=True)
     for file, split in folder.sort_into_splits(_label_files(folder)).items():
         reader.add(file, split)
-    return reader.sheet()
+    return reader.finish()
 
 
-def read_alone(folder: Folder, file: str, split: str) -> Sheet:
+def read_alone(folder: Folder, file: str, split: str) -> RawDataset:
     """One file, taking its word for the images."""
     reader = _Reader(folder, has_images=False)
     reader.add(file, split)
-    return reader.sheet()
+    return reader.finish()
 
 
 @dataclass
@@ -193,7 +192,7 @@ class _Reader:
                 self.entries.append(entry)
         return owners
 
-    def sheet(self) -> Sheet:
+    def finish(self) -> RawDataset:
         used = set(self.category_ids)
         parents = {str(category.supercategory) for category in self.categories.values()}
         # Roboflow lists the project itself as a category, above the real ones.
@@ -205,7 +204,7 @@ class _Reader:
         label_of = {key: label for label, key in enumerate(names)}
         table = np.frombuffer(self.values, np.float64).reshape(-1, 7)
         boxes, areas, crowds, marked = table[:, :4], table[:, 4], table[:, 5] > 0, table[:, 6] > 0
-        return Sheet(
+        return RawDataset(
             classes=list(names.values()),
             class_ids=list(names),
             entries=self.entries,

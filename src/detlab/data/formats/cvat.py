@@ -9,8 +9,8 @@ from collections import Counter
 from xml.etree.ElementTree import Element
 
 from detlab.data.formats import shapes
+from detlab.data.formats.folder import Box, Folder, ImageEntry, RawDataset, rotated
 from detlab.data.formats.shapes import LabelledImage, Shape, number
-from detlab.data.formats.sheet import Box, Folder, ImageEntry, Sheet, rotated
 from detlab.data.naming import split_of
 
 LAYOUT = "CVAT (annotations.xml)"
@@ -31,7 +31,7 @@ def first_label_file(folder: Folder) -> str | None:
     return next(iter(_label_files(folder)), None)
 
 
-def read(folder: Folder) -> Sheet:
+def read(folder: Folder) -> RawDataset:
     classes: list[str] = []
     images: list[tuple[str, str, Element]] = []
     for file in _label_files(folder):
@@ -57,7 +57,7 @@ def read(folder: Folder) -> Sheet:
         for place, file, image in images
         if place in splits and (item := _labelled(folder, file, splits[place], image))
     ]
-    return shapes.to_sheet(folder, chosen, classes)
+    return shapes.to_raw_dataset(folder, chosen, classes)
 
 
 def _labelled(folder: Folder, file: str, split: str, image: Element) -> LabelledImage | None:

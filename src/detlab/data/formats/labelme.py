@@ -7,8 +7,8 @@ from collections import Counter
 import msgspec
 
 from detlab.data.formats import shapes
+from detlab.data.formats.folder import Box, Folder, RawDataset
 from detlab.data.formats.shapes import ImageFinder, LabelledImage, Shape
-from detlab.data.formats.sheet import Box, Folder, Sheet
 
 LAYOUT = "LabelMe (a JSON file for each image)"
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
@@ -48,7 +48,7 @@ def first_label_file(folder: Folder) -> str | None:
     return next((file for file in _json_files(folder) if _is_labelme(folder, file)), None)
 
 
-def read(folder: Folder) -> Sheet:
+def read(folder: Folder) -> RawDataset:
     finder, labelled, left_out = ImageFinder(folder, folder.images), [], Counter[str]()
     for file in _json_files(folder):
         if not (finder.has_namesake(file) or _is_labelme(folder, file)):
@@ -65,7 +65,7 @@ def read(folder: Folder) -> Sheet:
             left_out.update(str(shape.shape_type) for shape in document.shapes if shape.shape_type in _WITHOUT_AREA)
     for kind, count in left_out.items():
         folder.remark(".", f"{count:,} shapes of the kind `{kind}` are no boxes, and are left out.")
-    return shapes.to_sheet(folder, shapes.by_folder(folder, shapes.with_backgrounds(folder, labelled)))
+    return shapes.to_raw_dataset(folder, shapes.by_folder(folder, shapes.with_backgrounds(folder, labelled)))
 
 
 def _labelled(image: str, file: str, document: _Document) -> LabelledImage:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detlab.data import limits
-from detlab.data.formats.sheet import NO_LABEL_FILE, Folder, ImageEntry
+from detlab.data.formats.folder import NO_LABEL_FILE, Folder, ImageEntry
 from detlab.data.naming import stem
 
 

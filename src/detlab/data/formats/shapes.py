@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from detlab.data import limits
-from detlab.data.formats.sheet import NO_LABEL_FILE, Box, Folder, ImageEntry, Sheet, size_fault
+from detlab.data.formats.folder import NO_LABEL_FILE, Box, Folder, ImageEntry, RawDataset, size_fault
 from detlab.data.naming import comparable, split_of, stem
 
 _XML_START = 2048
@@ -139,7 +139,9 @@ def by_folder(folder: Folder, items: list[LabelledImage]) -> list[tuple[str, Lab
     return [(splits[place], item) for place, item in zip(places, items, strict=True) if place in splits]
 
 
-def to_sheet(folder: Folder, chosen: Iterable[tuple[str, LabelledImage]], declared: Sequence[str] = ()) -> Sheet:
+def to_raw_dataset(
+    folder: Folder, chosen: Iterable[tuple[str, LabelledImage]], declared: Sequence[str] = ()
+) -> RawDataset:
     """`chosen` has each image after its split. Classes that are not `declared` follow those that are, by name."""
     entries: list[ImageEntry] = []
     shapes: list[Shape] = []
@@ -159,7 +161,7 @@ def to_sheet(folder: Folder, chosen: Iterable[tuple[str, LabelledImage]], declar
     label_of = {name: label for label, name in enumerate(classes)}
     # Subtracting corners leaves rounding noise.
     boxes = np.array([shape.box for shape in shapes], np.float64).reshape(-1, 4).round(6)
-    return Sheet(
+    return RawDataset(
         classes=classes,
         class_ids=list(range(len(classes))),
         entries=entries,

@@ -4,8 +4,8 @@ import posixpath
 
 import numpy as np
 
+from detlab.data.formats.folder import Folder, RawDataset
 from detlab.data.formats.rows import Rows, pair, report_strays
-from detlab.data.formats.sheet import Folder, Sheet
 from detlab.data.naming import comparable, stem
 from detlab.data.record import ANY_CLASS, NO_CLASS
 
@@ -38,7 +38,7 @@ def _label_of(folder: Folder, annotations: dict[str, str], image: str) -> str | 
     return folder.texts.get(comparable(f"{annotations[home]}/{stem(image)}"))
 
 
-def read(folder: Folder) -> Sheet:
+def read(folder: Folder) -> RawDataset:
     annotations = _annotation_folders(folder)
     splits = folder.sort_into_splits(list(annotations))
     homes = {image: home for image in folder.images if (home := _home(image)) is not None and home in splits}
@@ -65,4 +65,6 @@ def read(folder: Folder) -> Sheet:
         [category == IGNORED_REGION, (category == OTHERS) | (rows.column(4) == 0)], [ANY_CLASS, NO_CLASS], category - 1
     )
     ids = list(range(1, len(CLASSES) + 1))
-    return Sheet(CLASSES, ids, entries, rows.owners, rows.lines, boxes, label, label < 0, boxes[:, 2] * boxes[:, 3])
+    return RawDataset(
+        CLASSES, ids, entries, rows.owners, rows.lines, boxes, label, label < 0, boxes[:, 2] * boxes[:, 3]
+    )

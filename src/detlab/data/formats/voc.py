@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from detlab.data.formats import shapes
+from detlab.data.formats.folder import Folder, RawDataset, rotated
 from detlab.data.formats.shapes import ImageFinder, LabelledImage, Shape, number
-from detlab.data.formats.sheet import Folder, Sheet, rotated
 from detlab.data.naming import comparable, split_of
 from detlab.data.sources.listing import is_image
 
@@ -25,15 +25,15 @@ def first_label_file(folder: Folder) -> str | None:
     return next((file for file in shapes.xml_files(folder) if shapes.root_tag(folder, file) == "annotation"), None)
 
 
-def read(folder: Folder) -> Sheet:
+def read(folder: Folder) -> RawDataset:
     finder = ImageFinder(folder, (image for image in folder.images if not _MASKS.search(image)))
     labelled = [item for file in shapes.xml_files(folder) if (item := _read_file(folder, finder, file))]
     items = shapes.with_backgrounds(folder, labelled)
-    chosen = []
+    chosen: list[tuple[str, LabelledImage]] = []
     for home, lists in sorted(_image_sets(folder).items(), reverse=True):  # Inner folders first.
         chosen += _by_image_sets(folder, home, lists, [item for item in items if item.image.startswith(home)])
         items = [item for item in items if not item.image.startswith(home)]
-    return shapes.to_sheet(folder, chosen + shapes.by_folder(folder, items))
+    return shapes.to_raw_dataset(folder, chosen + shapes.by_folder(folder, items))
 
 
 def _read_file(folder: Folder, finder: ImageFinder, file: str) -> LabelledImage | None:
@@ -104,7 +104,7 @@ def _by_image_sets(
 
 
 def _listed(folder: Folder, file: str, named: dict[str, list[LabelledImage]]) -> dict[int, LabelledImage]:
-    members = {}
+    members: dict[int, LabelledImage] = {}
     for line, text in enumerate(folder.text(file).split("\n"), 1):
         if not (name := comparable(text.strip().replace("\\", "/"))):
             continue

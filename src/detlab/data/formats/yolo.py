@@ -12,8 +12,8 @@ from ruamel.yaml import YAMLError
 
 from detlab.data import limits
 from detlab.data.classes import class_key
+from detlab.data.formats.folder import Folder, RawDataset, endings
 from detlab.data.formats.rows import Rows, pair, report_strays
-from detlab.data.formats.sheet import Folder, Sheet, endings
 from detlab.data.formats.yolo_rows import read_boxes
 from detlab.data.naming import comparable, split_of, stem
 from detlab.data.sources.listing import is_image
@@ -34,9 +34,9 @@ def _descriptions(folder: Folder) -> list[str]:
     if usual:
         return _shallowest(usual)
     texts = {file: (folder.root / file).read_bytes() for file in found if (folder.root / file).is_file()}
-    telling = [file for file, text in texts.items() if re.search(rb"\bnames\W*:", text)]
+    naming = [file for file, text in texts.items() if re.search(rb"\bnames\W*:", text)]
     counting = [file for file, text in texts.items() if b"nc:" in text and b"train:" in text]
-    return _shallowest(telling or ([] if _name_lists(folder) else counting))
+    return _shallowest(naming or ([] if _name_lists(folder) else counting))
 
 
 def _name_lists(folder: Folder) -> list[str]:
@@ -56,9 +56,7 @@ def _label_of(folder: Folder, image: str) -> str | None:
 
 
 def first_label_file(folder: Folder) -> str | None:
-    """VisDrone's and VOC's folders have text files too, but none where YOLO looks."""
-    if not folder.texts:
-        return None
+    """Folders are compared first, since this runs for datasets in every format."""
     homes = {posixpath.dirname(file) for file in folder.texts}
     has_labels = {
         home: not homes.isdisjoint([comparable(home), *data_yaml.label_folders(comparable(home))])
@@ -68,7 +66,7 @@ def first_label_file(folder: Folder) -> str | None:
     return next(filter(None, (_label_of(folder, image) for image in likely)), None)
 
 
-def read(folder: Folder) -> Sheet:
+def read(folder: Folder) -> RawDataset:
     if descriptions := _descriptions(folder):
         if len(descriptions) > 1:
             folder.report(descriptions[0], None, f"{descriptions[1]} describes a dataset too. Keep one of them.")
@@ -104,7 +102,9 @@ def read(folder: Folder) -> Sheet:
     boxes = (fractions * np.tile(sizes, 2)).round(2) + 0.0
     indices, ignored = rows.column(0).astype(np.int64), np.zeros(len(boxes), np.bool_)
     ids = list(range(len(classes)))
-    return Sheet(classes, ids, entries, rows.owners, rows.lines, boxes, indices, ignored, boxes[:, 2] * boxes[:, 3])
+    return RawDataset(
+        classes, ids, entries, rows.owners, rows.lines, boxes, indices, ignored, boxes[:, 2] * boxes[:, 3]
+    )
 
 
 def _keypoint_values(settings: dict[Any, Any]) -> int | None:

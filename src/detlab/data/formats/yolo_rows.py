@@ -56,7 +56,7 @@ def _first_four(rows: Rows) -> NDArray[np.float64]:
 
 def _without_pixels(rows: Rows, starts_with_box: bool) -> Rows:
     if starts_with_box:
-        wrong = (np.abs(_first_four(rows)) > _FARTHEST).any(axis=1)
+        wrong = np.abs(_first_four(rows)).max(axis=1) > _FARTHEST
     else:
         far, whole = np.abs(rows.values) > _FARTHEST, rows.values == _FARTHEST
         far[rows.starts] = whole[rows.starts] = False
@@ -91,7 +91,8 @@ def _may_have_extra_columns(rows: Rows) -> NDArray[np.bool_]:
     if not (long := rows.widths > _BOX).any():
         return long
     box = _first_four(rows)
-    is_box = ((box[:, 2:] > 0) & (np.abs(box[:, :2] - 0.5) + box[:, 2:] / 2 <= 0.5 + _SLACK)).all(axis=1)
+    reach = (np.abs(box[:, :2] - 0.5) + box[:, 2:] / 2).max(axis=1)
+    is_box = (box[:, 2:].min(axis=1) > 0) & (reach <= 0.5 + _SLACK)
     confidence, track = (rows.values[rows.starts + rows.widths - back] for back in (2, 1))
     is_short = rows.widths == _BOX + 2
     is_tracked = (track >= 1) & (track % 1 == 0) & (confidence > 0) & (confidence <= 1)
@@ -130,4 +131,4 @@ def _is_convex(polygons: NDArray[np.float64]) -> NDArray[np.bool_]:
     edges = np.roll(polygons, -1, axis=1) - polygons
     following = np.roll(edges, -1, axis=1)
     turns = edges[..., 0] * following[..., 1] - edges[..., 1] * following[..., 0]
-    return (turns >= 0).all(axis=1) | (turns <= 0).all(axis=1)
+    return (turns.min(axis=1) >= 0) | (turns.max(axis=1) <= 0)

@@ -1,56 +1,25 @@
 """Writes a dataset of the user's own FiftyOne database as a COCO folder, with links to its images.
 
-That runs in a process of its own, since FiftyOne connects to one database in a process, and a lab has another.
+`fiftyone_source` runs this as a program, with the dataset's name, its label field and the folder as arguments.
 FiftyOne's COCO exporter is not used, since it takes sizes from stored metadata, which may ignore the EXIF rotation.
 """
 
-import os
-import subprocess
 import sys
-import tempfile
 from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from detlab.data.formats.sheet import rotated
+from detlab.data.formats.folder import rotated
 from detlab.data.image_header import ImageError, read_header
 from detlab.data.naming import split_of
+from detlab.data.sources.fiftyone_source import NOT_HERE, DatasetNotHereError
 from detlab.errors import BAD_INPUT, InputError, nearest
-from detlab.files import DRAFT, replacing, write_json
+from detlab.files import write_json
 from detlab.study import machine
 
-_NOT_HERE = 3
 _ATTRIBUTES = ("iscrowd", "IsGroupOf", "difficult")
 """COCO's, Open Images' and VOC's marks of an object that does not count."""
-
-
-class DatasetNotHereError(InputError):
-    """This machine has no such database or dataset."""
-
-
-def export(name: str, field: str | None, folder: Path) -> None:
-    """Make `folder` hold the dataset `name`, with the boxes of its `field`. The dataset is not changed."""
-    # An administrator's client would migrate the database to its own version.
-    environment = os.environ | {"FIFTYONE_DATABASE_ADMIN": "false"}
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=DRAFT, dir=folder.parent) as scratch:
-        draft = Path(scratch) / "dataset"
-        command = [sys.executable, "-m", __name__, name, field or "", str(draft)]
-        done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        if done.returncode:
-            last = "".join(done.stderr.strip().splitlines()[-1:])
-            cause = done.stdout.strip() if done.returncode in (BAD_INPUT, _NOT_HERE) else last
-            raise (DatasetNotHereError if done.returncode == _NOT_HERE else InputError)(f"fiftyone:{name}: {cause}")
-        # A training may be reading through the links.
-        if _contents(draft) != _contents(folder):
-            with replacing(folder) as new:
-                draft.rename(new)
-
-
-def _contents(folder: Path) -> dict[Path, Path | bytes]:
-    files = (path for path in folder.rglob("*") if not path.is_dir())
-    return {path.relative_to(folder): path.readlink() if path.is_symlink() else path.read_bytes() for path in files}
 
 
 def _load(name: str) -> Any:
@@ -153,4 +122,4 @@ if __name__ == "__main__":
         _write(opened, _label_field(opened, sys.argv[2]), Path(sys.argv[3]))
     except InputError as error:
         print(error)
-        sys.exit(_NOT_HERE if isinstance(error, DatasetNotHereError) else BAD_INPUT)
+        sys.exit(NOT_HERE if isinstance(error, DatasetNotHereError) else BAD_INPUT)

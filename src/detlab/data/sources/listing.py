@@ -9,7 +9,7 @@ from detlab.study.data_yaml import YAML_SUFFIXES, Location
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif")
 LABEL_SUFFIXES = (".txt", ".json", ".xml", ".yaml", ".yml", ".names", ".labels")
-_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found")
+SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found")
 
 
 def is_image(file: str) -> bool:
@@ -41,7 +41,7 @@ def _walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[str]:
         return
     with os.scandir(folder) as entries:
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+            if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:
                 continue
             if entry.is_dir():
                 yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", (*above, real))

@@ -42,7 +42,7 @@ class ImageEntry:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class RawDataset:
     """A dataset in the order that it was read. The arrays have one row a box, as in `Split`."""
 
     classes: list[str]
