@@ -4,6 +4,7 @@ Between operators, OpenMP's threads spin for a while before they sleep. Each row
 """
 
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from detlab.data.sources.demo import generate
 from detlab.selftest.epoch_time import Case, apart, ours
 from detlab.study import machine
 from detlab.study.data import DemoSettings
+from detlab.study.workers import end_with_parent
 
 SPINS = {"detlab": None, "openmp-default": "300000", "spin-10000": "10000", "spin-1000": "1000", "no-spin": "0"}
 
@@ -25,7 +27,10 @@ SPINS = {"detlab": None, "openmp-default": "300000", "spin-10000": "10000", "spi
 def busy_cores() -> Iterator[None]:
     with ExitStack() as running:
         for _ in range(machine.threads()):
-            process = running.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+            command = [sys.executable, "-c", "while True: pass"]
+            process = running.enter_context(
+                subprocess.Popen(command, preexec_fn=lambda: end_with_parent(signal.SIGKILL))
+            )
             running.callback(process.kill)
         yield
 

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import zlib
 
 import cv2
 import numpy as np
@@ -103,6 +104,21 @@ def test_a_seed_fixes_the_samples_whatever_the_model_or_micro_batch(make_trainer
     first = pixels_of(make_trainer(**recipe))
     assert torch.equal(first, pixels_of(make_trainer("yolov8n-p2", micro_batch=2, **recipe)))
     assert not (first == pixels_of(make_trainer(seed=1, **recipe))).flatten(1).all(1).any()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "checksums"),
+    [
+        ({}, [2659392293, 488680947, 2047803366]),
+        ({"crop": 128, "mixup": 0.5, "flip_vertical": 0.5, "mosaic": 0.5}, [4231123063, 1621012392, 2802966983]),
+    ],
+)
+def test_the_samples_are_those_of_the_first_release(make_trainer, visdrone, recipe, checksums):
+    """The checksums are from detlab 0.1.0's loader."""
+    batch = next(make_trainer(data=visdrone, image_size=320, close_mosaic=0, **recipe).loader.epoch(1))
+    assert [
+        zlib.crc32(each.numpy().tobytes()) for each in (batch.pixels, batch.boxes, batch.colour_changes)
+    ] == checksums
 
 
 def test_workers_give_the_same_batches_even_if_all_are_kept(make_trainer, monkeypatch):

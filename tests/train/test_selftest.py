@@ -63,3 +63,10 @@ def test_a_loss_unlike_the_cpus_fails(run_here, monkeypatch):
 def test_weights_that_never_move_fail(run_here, monkeypatch):
     monkeypatch.setattr(torch.optim.SGD, "step", lambda _: None)
     assert "no weight changed" in run_here("training:train", SMALL, "fp32", "plain").detail
+
+
+@pytest.mark.parametrize("move", [("cpu", "fp16"), ("fp16", "cpu")])
+def test_the_resume_check_holds_across_precisions(run_here, monkeypatch, move):
+    monkeypatch.setattr(training, "_require", lambda _: None)
+    result = run_here("training:resume", *move)
+    assert result.status == "passed", result.detail

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -24,5 +23,5 @@ def run_ahead(start: Callable[[T], U], items: Iterable[T], lead: int) -> Iterato
 def prefetch(work: Callable[[T], U], items: Iterable[T], threads: int, lead: int) -> Iterator[U]:
     """`map` on threads, in order, at most `lead` items ahead, so that a long video does not fill the memory."""
     with ThreadPoolExecutor(threads) as pool:
-        for future in run_ahead(partial(pool.submit, work), items, lead):
+        for future in run_ahead(lambda item: pool.submit(work, item), items, lead):
             yield future.result()

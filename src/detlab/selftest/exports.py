@@ -11,7 +11,7 @@ from detlab.files import replacing
 from detlab.models import stored
 from detlab.models.model_card import ModelCard
 from detlab.selftest.outcome import Failed, Skipped
-from detlab.selftest.scenes import SIZE, make_trainer, scenes
+from detlab.selftest.scenes import SIZE, SMALL, make_trainer, scenes
 from detlab.study import devices
 from detlab.study.evaluate import EvaluateSettings
 from detlab.study.targets import RUNTIMES, Precision, Target, Timing
@@ -30,7 +30,7 @@ def _trained(scratch: Path) -> Path:
     """The stored model's folder. It is trained once, in the precision that a study would get."""
     if not (folder := scratch / "model").exists():
         dataset, _ = data = _data(scratch)
-        trainer = make_trainer(scratch, mode="muon", data=data, scale=0.25, close_mosaic=4, **_RECIPE)
+        trainer = make_trainer(scratch, SMALL, "muon", data, scale=0.25, close_mosaic=4, **_RECIPE)
         list(trainer.train(scratch / "learning"))
         card = ModelCard(
             architecture=trainer.job.run.architecture,

@@ -143,7 +143,8 @@ def resume(scratch: Path, first: str, second: str) -> str:
         list(islice(unbroken, 5))
         shutil.copytree(whole, stopped, dirs_exist_ok=True)
         expected, loss = last_loss(unbroken), last_loss(epochs(second, stopped))
-    return _compare(loss, expected, 0 if devices.torch_device() == "cpu" else TOLERANCES["fp16"], "without a stop")
+    exact = devices.torch_device() == "cpu" and first == second
+    return _compare(loss, expected, 0 if exact else TOLERANCES["fp16"], "without a stop")
 
 
 def compiled(scratch: Path, mode: str) -> str:

@@ -1,6 +1,7 @@
 """Ultralytics' update rule: parameter groups, warm-up, accumulation, clipping and the EMA."""
 
 import math
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
@@ -56,7 +57,7 @@ class Optimizer:
     def _make_rule(self, trained: nn.Module, backbone: set[Tensor]) -> Any:
         settings = self.settings
 
-        def groups(values: list[Tensor], weight_decay: float = 0.0, first_lr: float = 0.0) -> list[dict[str, Any]]:
+        def groups(values: Sequence[Tensor], weight_decay: float = 0.0, first_lr: float = 0.0) -> list[dict[str, Any]]:
             """One group, and a second for those of `values` that learn at the backbone's rate."""
             shared = {"weight_decay": weight_decay, "first_lr": first_lr}
             own = [value for value in values if value in backbone]

@@ -43,4 +43,5 @@ def copy_paste(
 
 def _overlap(patches: NDArray[np.int64], boxes: Floats) -> NDArray[np.bool_]:
     """(patches, boxes): whether the two share any area."""
-    return ((patches[:, None, :2] < boxes[:, 2:]) & (patches[:, None, 2:] > boxes[:, :2])).all(2)
+    along = (patches[:, None, :2] < boxes[:, 2:]) & (patches[:, None, 2:] > boxes[:, :2])
+    return along[..., 0] & along[..., 1]

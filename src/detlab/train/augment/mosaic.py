@@ -5,6 +5,7 @@ larger mosaic to the device would, so it stays on the host. The layout is worked
 time, because a NumPy call on two numbers costs as much as warping a thousand pixels.
 """
 
+from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -104,7 +105,7 @@ class Mosaic:
             tiles.append((image, x, y))
         return tiles
 
-    def _labels(self, images: list[int], places: list[tuple[float, ...]], zoom_x: float, zoom_y: float) -> Labels:
+    def _labels(self, images: list[int], places: Sequence[tuple[float, ...]], zoom_x: float, zoom_y: float) -> Labels:
         """The boxes of all the tiles that are still visible, moved into the sample."""
         split = self.images.split
         ranges = [np.arange(split.starts[image], split.starts[image + 1]) for image in images]

@@ -69,8 +69,8 @@ def _checked(sample: Any, shape: tuple[int, ...]) -> Sample:
     if not np.isfinite(boxes).all() or (boxes[:, 2:] < boxes[:, :2]).any():
         raise ValueError("one of its boxes is not finite, or ends before it starts. Boxes are x1, y1, x2, y2")
     boxes = boxes.clip(0, shape[0])
-    checked = Sample(np.require(image, requirements="CW"), boxes, classes, ignored)
-    return checked.select((boxes[:, 2:] > boxes[:, :2]).all(1))
+    checked = Sample(np.require(image, requirements=("C", "W")), boxes, classes, ignored)
+    return checked.select(np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(1)))
 
 
 def load_steps(run: Run, root: Path | None) -> list[Step]:
@@ -101,7 +101,7 @@ def try_steps(run: Run, root: Path | None) -> None:
     for step in load_steps(run, root):
         for seed in range(16):
             one, other = (step(made_up(np.random.default_rng(seed), seed % 4), [seed], made_up) for _ in range(2))
-            if not all(map(np.array_equal, one, other)):
+            if not all(np.array_equal(getattr(one, name), getattr(other, name)) for name in Sample._fields):
                 raise InputError(
                     f"{step.setting}: it gives different samples for the same seed. "
                     "Draw every random number from its `random` argument."
