@@ -3,19 +3,24 @@
 import os
 import re
 
+import cv2
 import numpy as np
+import onnx
 import pytest
 import timm
 import torch
 from huggingface_hub import constants
 
-from detlab.deploy.export.tracing import disagreement, trace
+from detlab.deploy.export.exporter import Exporter
+from detlab.deploy.export.forms import Form
+from detlab.deploy.export.graph import precisions
 from detlab.errors import InputError
 from detlab.models import stored
 from detlab.models.backbones import timm_backbone
 from detlab.models.build import build
 from detlab.models.built_in import WIDE_BINS
 from detlab.models.starting_weights import load_starting_weights
+from detlab.study.evaluate import EvaluateSettings
 from detlab.study.schema import Run, Student, Teacher
 from detlab.study.train import TrainSettings
 from detlab.train.feasibility import check_run
@@ -132,9 +137,18 @@ def test_the_focal_loss_of_uneven_bins_is_least_where_their_mean_is_the_distance
     assert (target @ torch.tensor(WIDE_BINS).float()).item() == pytest.approx(distance, abs=1e-3)
 
 
-def test_an_export_merges_timms_batch_norms_and_agrees_with_the_model(make, calibrate):
-    detector = calibrate(make("detlab-n"))
-    pixels = np.random.default_rng(0).integers(256, size=(1, 64, 96, 3), dtype=np.uint8)
-    graph = trace(detector, pixels, any_batch=False)
-    assert "BatchNormalization" not in {node.op_type for node in graph.graph.node}
-    assert disagreement(detector, graph, [pixels]) is None
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_an_export_merges_timms_batch_norms_and_keeps_the_decoding_in_fp32(make, calibrate, card, tmp_path, precision):
+    stored.save(tmp_path / "stored", calibrate(make("detlab-n")), card("detlab-n"))
+    images = [tmp_path / f"{index}.png" for index in range(2)]
+    for seed, image in enumerate(images):
+        cv2.imwrite(image, np.random.default_rng(seed).integers(256, size=(64, 64, 3), dtype=np.uint8))
+    form = Form("onnx", precision, calibration_images=2 * (precision == "int8"))
+    file, facts = Exporter(tmp_path / "stored", images, EvaluateSettings()).write(form, tmp_path / "export")
+    assert facts.problems == facts.not_in_tensorrt == []
+    written = onnx.load(file).graph
+    assert "BatchNormalization" not in {node.op_type for node in written.node}
+    # INT8 leaves out only the six last convolutions, two for each level.
+    assert precisions(file)["fp32"] == (6 if precision == "int8" else 0)
+    (bins,) = (onnx.numpy_helper.to_array(each) for each in written.initializer if list(each.dims) == [1, 16, 1, 1])
+    assert (bins.dtype, tuple(bins.ravel())) == (np.float32, WIDE_BINS)
