@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks.stock import read_hashed
 from detlab.cli.main import main
 from detlab.data.sources.demo import generate
 from detlab.errors import InputError
 from detlab.models import stored
 from detlab.models.build import build
+from detlab.selftest.stock import read_hashed
 from detlab.study.data import DemoSettings
 from detlab.study.reading import read_study
 from detlab.study.schema import Run, Student, Teacher
@@ -74,7 +74,7 @@ def test_an_examples_grid_trains_runs_that_differ_and_can_be_stored(lab, scenes,
         found.append(epoch[{"losses": "loss/box", "distillation": "loss/distill"}.get(table, "loss/cls")])
     assert len(found) == len(set(found)) == 2
 
-    trained, folder = trainer.optimizer.average, lab / "stored"
+    trained, folder = trainer.model, lab / "stored"
     stored.save(folder, trained, card(classes=dataset.classes, **job.run.architecture.model_dump()), lab)
     is_built_by_plugin = table in ("detector", "block")
     assert (folder / ("plugin.py" if is_built_by_plugin else "training_plugin.py")).read_text() == FILES[job.run.plugin]
