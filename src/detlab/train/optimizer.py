@@ -42,7 +42,6 @@ class Optimizer:
         self.warmup = round(min(settings.warmup_epochs, settings.epochs - 1) * steps)
         self.accumulate = max(round(settings.nominal_batch / settings.batch), 1)
         self.ema = Ema(detector)
-        self.average = self.ema.model
         self.updates, self.last_update = 0, -1
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "fp16")
         self._guard = OverflowGuard(trained, self.scaler, hardware.processes) if self.scaler.is_enabled() else None
