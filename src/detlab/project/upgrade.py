@@ -13,7 +13,7 @@ from detlab.errors import InputError
 from detlab.files import replacing, write_text
 from detlab.project.old_defaults import write_old_defaults
 from detlab.project.release_0_1 import Changed, NotAtHand, ReleasedLab
-from detlab.stages import check, inputs, resolve
+from detlab.stages import check, curate, inputs, resolve
 from detlab.stages.identity import Trainings
 from detlab.stages.model_store import copy_model, origin_in
 from detlab.study import dag
@@ -54,12 +54,20 @@ def upgrade(lab: Lab, skip_missing: bool = False) -> None:
     placed = _place_models(lab, study)
     check.freeze(lab, study)
     resolve.run(lab, study)
-    # Without the images, the record that the lab has is the only one that it can have.
-    curated = ["curate"] if lab.record.is_file() and not lab.images(study.data).exists() else []
+    curated = ["curate"] if lab.record.is_file() and not _can_curate(lab, study) else []
     # `check` comes last, since its line in dvc.lock is what marks the lab as upgraded.
     _dvc(lab, "commit", "--force", *curated, *placed, "resolve", "check")
     print(f"Upgraded. {len(placed)} of the study's {len(study.jobs)} trainings have their model.")
     print("Next: `dvc repro` scores them again. Then commit params.yaml, dvc.yaml and dvc.lock, and `dvc push`.")
+
+
+def _can_curate(lab: Lab, study: Study) -> bool:
+    """If not, the lab goes on with the record that its models were trained from, until the data changes."""
+    try:
+        return study.data.source == "demo" or curate.preview(lab, study) is not None
+    except InputError as error:
+        print(f"The curated data stays as it is. Before it can be curated again, this has to be fixed:\n{error}")
+        return False
 
 
 def _dvc(lab: Lab, *arguments: str) -> str:

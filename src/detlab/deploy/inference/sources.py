@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from detlab.data.images import Image, read_image, to_rgb8
 from detlab.data.result_files import SUMMARY
-from detlab.data.sources.listing import IMAGE_SUFFIXES, LABEL_SUFFIXES
+from detlab.data.sources.listing import IMAGE_SUFFIXES, LABEL_SUFFIXES, SYSTEM_FOLDERS
 from detlab.deploy.inference import video
 from detlab.errors import InputError
 
@@ -100,7 +100,8 @@ def _ends(file: Path, suffixes: Iterable[str]) -> bool:
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     seen.add(folder.resolve())
     for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or (path.name in (PICTURES, YOLO) and (folder / SUMMARY).is_file()):
+        own_output = path.name in (PICTURES, YOLO) and (folder / SUMMARY).is_file()
+        if path.name.startswith(".") or path.name in SYSTEM_FOLDERS or own_output:
             continue
         if not path.is_dir():
             yield path
