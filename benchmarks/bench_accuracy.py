@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import Entry
-from benchmarks.bench_train import apart
-from benchmarks.stock import read_hashed, stock_trainer, yolo_copy
 from detlab.data.sources.demo import generate
+from detlab.selftest.epoch_time import apart
+from detlab.selftest.stock import read_hashed, stock_trainer, yolo_copy
 from detlab.study.presets import presets
 from detlab.study.reading import read_study
 from detlab.study.schema import Job

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import SAMPLES, Entry
-from benchmarks.bench_train import apart
 from detlab.data.formats import read_dataset
 from detlab.data.formats.visdrone import CLASSES
+from detlab.selftest.epoch_time import apart
 from detlab.stages import curate, fetch
 from detlab.study.data import DataSettings
 from detlab.study.lab import Lab

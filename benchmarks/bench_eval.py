@@ -17,8 +17,8 @@ from ultralytics.nn.tasks import DetectionModel
 
 from benchmarks import SAMPLES, Entry
 from benchmarks.bench_deploy import CLASSES, lifelike, race
-from benchmarks.stock import lend_font, yolo_copy
 from detlab.files import read_json
+from detlab.selftest.stock import lend_font, yolo_copy
 
 
 def ultralytics_onnx(scratch: Path, names: list[str]) -> str:

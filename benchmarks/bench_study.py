@@ -14,8 +14,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks import SAMPLES, Entry
-from benchmarks.stock import lend_font, stock_recipe, yolo_copy
 from detlab.files import read_json
+from detlab.selftest.stock import lend_font, stock_recipe, yolo_copy
 from detlab.study import devices
 from detlab.study.lab import Lab
 from detlab.study.presets import compose, create_lab

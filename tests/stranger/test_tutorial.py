@@ -3,9 +3,9 @@ import re
 import subprocess
 from pathlib import Path
 
-from benchmarks.stock import yolo_copy
 from detlab.data.sources.demo import generate
 from detlab.files import path_digest
+from detlab.selftest.stock import yolo_copy
 from detlab.study.data import DemoSettings
 
 PAGE = Path(__file__).parents[2] / "docs/tutorial.md"

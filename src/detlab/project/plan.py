@@ -88,7 +88,9 @@ class _Planner:
         if name in self.jobs:
             return self._training(stage, self.jobs[name])
         if kind == "resolve":
-            self.texts |= {self.lab.lessons / file: text for file, text in resolve.render(self.trainings).items()}
+            self.texts |= {
+                self.lab.teacher_hashes / file: text for file, text in resolve.render(self.trainings).items()
+            }
         if kind == "start":
             self.texts[self.lab.start(argument)] = json_text(self.trainings.digest(self.parents[argument]))
         known = not any(self._is_changing(Path(dependency.fs_path)) for dependency in stage.deps)

@@ -156,7 +156,7 @@ class ReleasedLab:
         lab = self.lab
         for job in study.jobs if lab.record.is_file() else []:
             frozen = read_json(lab.inputs / f"runs/{job.name}.json")
-            taught = lab.lessons / f"{job.name}.json"
+            taught = lab.teacher_hashes / f"{job.name}.json"
             teacher = read_json(taught) if job.teacher and taught.is_file() else None
             old_key = value_digest([job.label, frozen, content_digest(lab.record), teacher])
             if (old := lab.resume / f"{job.label}-{old_key[:16]}").is_dir():

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from detlab.errors import InputError
-from detlab.files import content_digest, json_text, read_json  # noqa: F401
+from detlab.files import json_text, read_json
 from detlab.stages.source_code import own_code_digest
 from detlab.study.lab import Lab
 from detlab.study.schema import Study

@@ -19,7 +19,7 @@ def render(trainings: Trainings) -> dict[str, str]:
 
 
 def run(lab: Lab, study: Study) -> None:
-    with replacing(lab.lessons) as draft:
+    with replacing(lab.teacher_hashes) as draft:
         draft.mkdir()
         for name, text in render(Trainings(lab, study)).items():
             (draft / name).write_text(text, encoding="utf-8")

@@ -11,7 +11,7 @@ from detlab.errors import InputError
 from detlab.files import read_json, remove, value_digest, write_text
 from detlab.stages import start
 from detlab.stages.dvc_process import is_forced
-from detlab.stages.identity import STORED, Trainings, forget_finished, is_finished, key, resume_folder  # noqa: F401
+from detlab.stages.identity import STORED, Trainings
 from detlab.stages.model_store import ModelStore, copy_model, origin_in
 from detlab.stages.parents import parent_of, parents, upstream
 from detlab.stages.recipe import recipe, user_files
@@ -90,7 +90,7 @@ def run(lab: Lab, study: Study, name: str, seed: str | None = None) -> None:
         waiting = next((other for other in upstream(lab, study, job) if not trainings.is_finished(other)), None)
         cause = f"'{waiting.name}', which it learns from, has not finished" if waiting else "the data is not curated"
         raise InputError(f"{job.label}: {cause}. Run `dvc repro` again.")
-    if job.teacher and wanted.teacher != read_json(lab.lessons / f"{job.name}.json"):
+    if job.teacher and wanted.teacher != read_json(lab.teacher_hashes / f"{job.name}.json"):
         raise InputError(f"{job.label}: its teacher '{job.teacher}' has changed. Run `dvc repro` again.")
     folder = lab.resume / f"{job.label}-{wanted.key}"
     if "RANK" not in os.environ:

@@ -92,7 +92,7 @@ class Lab:
         return self.root / "runs/inputs"
 
     @property
-    def lessons(self) -> Path:
+    def teacher_hashes(self) -> Path:
         """Holds the hash of each student's teacher."""
         return self.root / "runs/lessons"
 
