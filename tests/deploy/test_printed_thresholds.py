@@ -74,6 +74,12 @@ def test_each_printed_threshold_gives_its_precision_and_recall_on_the_shipped_fi
         )
         assert "Confidence {} gives precision {}% and recall {}%".format(*rows[0][2:5]) in closing_lines(results)[2]
     assert len(thresholds) > 3
+    # The labels that were removed are found again.
+    removed = {
+        file for file, had, has in zip(val.files, np.diff(whole.starts), np.diff(val.starts), strict=True) if has < had
+    }
+    assert set() < {error.file for error in results.errors.label_errors} <= removed
+    assert 'id="figure-label-error-0"' in page
 
     command = shlex.split(re.search('class="command"><code>(.*?)</code>', page)[1])
     assert command[-2:] == ["--confidence", rows[0][2]]

@@ -91,7 +91,10 @@ def case(request, real, visdrone, exported, tmp_path_factory):
         missing = [Missing(name=model.result.name, seed=model.result.seed, reason="not trained") for model in gone]
         kept = [model for model in plain.scored if model not in gone]
         findings = replace(with_study(plain, exports=["taught"]), scored=kept, missing=missing)
-        headline, shown = "Nothing to ship", {".warning": "9 of 13 models", "#sheet-table-rates": "seed 1 not trained"}
+        headline, shown = (
+            "Nothing to ship yet: base leads",
+            {".warning": "9 of 13 models", "#sheet-table-rates": "seed 1 not trained"},
+        )
     elif request.param == "failed-export":
         findings = exported(plain, taught={"cpu": 12.5, "openvino-int8": None}, base={"cpu": 12.4, "openvino-int8": 5})
         headline = "Ship base"

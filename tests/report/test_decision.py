@@ -12,7 +12,7 @@ from detlab.files import write_json
 from detlab.models.model_card import TrainingInputs
 from detlab.report import accuracy_charts, cells, charts, grid_charts, learning_charts, tabulation
 from detlab.report.answer import answer
-from detlab.report.closing import closing_lines
+from detlab.report.closing import closing_lines, predict_command
 from detlab.report.comparisons import ranking
 from detlab.report.sheets import Sheet
 from detlab.report.writing import results_of
@@ -243,3 +243,10 @@ def test_the_results_of_the_first_release_come_as_tables_too(request, tmp_path):
     (tmp_path / "reports").mkdir()
     shutil.copy(request.config.rootpath / "tests/released/0.1.0/results.json", tmp_path / "reports")
     assert not detlab.results(tmp_path).runs.empty
+
+
+def test_the_command_repeats_every_setting_that_the_threshold_was_measured_with(under, exported):
+    ship = results_of(exported(under(), base={"cpu": 9})).ship
+    point = ship.operating_point.model_copy(update={"iou": 0.5, "slice": 320})
+    command = predict_command(ship.model_copy(update={"operating_point": point, "runtime": "torch"}))
+    assert command.endswith(f"--confidence {ship.confidence} --iou 0.5 --max-detections 500 --slice 320 --size 64 64")

@@ -30,17 +30,17 @@ class Answer:
     command: str = ""
     """Runs the shipped file at its threshold."""
     changes: dict[str, list[Row]] = field(default_factory=dict)
-    """Each comparison once, under its verdict."""
+    """Each comparison once, under its verdict. A teacher is no change to a recipe, so it is left out."""
 
 
-def _changes(results: Results) -> dict[str, list[Row]]:
+def _changes(findings: Findings, results: Results) -> dict[str, list[Row]]:
     def width(row: Row) -> float:
         return (row.difference.high or 0) - (row.difference.low or 0) if row.difference else 0
 
     headings = {"better": "Helped", "worse": "Hurt", "cannot tell": "Cannot tell", None: "No verdict"}
     # A pair that is in two tables has two intervals. The wider is shown.
     every = sorted((row for table in results.tables for row in table.rows if row.against), key=width)
-    rows = {(row.name, row.against): row for row in every}
+    rows = {(row.name, row.against): row for row in every if row.name not in findings.study.teachers}
     groups: dict[str, list[Row]] = {heading: [] for heading in headings.values()}
     for row in sorted(rows.values(), key=lambda row: -abs(row.difference.mean) if row.difference else 1):
         groups[headings[row.difference.verdict if row.difference else None]].append(row)
@@ -53,13 +53,13 @@ def _against_runner_up(findings: Findings, name: str, others: list[str]) -> Iter
     for second in others[:1]:
         lead = leads.get((second, name))
         if lead is None or lead.verdict is None or lead.low is None or lead.high is None:
-            yield f"Whether it really beats {second}, the runner-up, has no verdict: {cells.verdict_note(lead)}."
+            yield f"Whether {name} really beats {second}, the runner-up, has no verdict: {cells.verdict_note(lead)}."
             continue
         figures = f"{cells.signed(-lead.mean)} AP, interval {cells.signed(-lead.high)} to {cells.signed(-lead.low)}"
         if lead.verdict == "worse":
-            yield f"It beats {second}, the runner-up ({figures})."
+            yield f"{name} beats {second}, the runner-up ({figures})."
         else:
-            yield f"It is not known to beat {second}, the runner-up ({figures})."
+            yield f"{name} is not known to beat {second}, the runner-up ({figures})."
 
 
 def _passed_over(findings: Findings, results: Results, shown: Summary, ranked: list[Summary]) -> Iterator[str]:
@@ -149,7 +149,7 @@ def answer(findings: Findings, results: Results, ranked: list[str]) -> Answer:
     facts = _file_facts(findings, ship, protocol) if ship else _run_facts(results, shown, protocol)
     if not any(run.AP and run.AP.mean for run in results.summaries):
         sentence = f"Every AP is zero. {shown.name} is shown as the first listed."
-        return Answer("No model finds anything", warnings, [sentence], facts, changes=_changes(results))
+        return Answer("No model finds anything", warnings, [sentence], facts, changes=_changes(findings, results))
 
     sentences = [results.nothing_to_ship] if results.nothing_to_ship else []
     if results.choice:
@@ -157,12 +157,15 @@ def answer(findings: Findings, results: Results, ranked: list[str]) -> Answer:
         below = candidates[candidates.index(shown.name) + 1 :] if shown.name in candidates else []
         sentences += _against_runner_up(findings, shown.name, [name for name in below if name not in results.ruled_out])
     sentences += _passed_over(findings, results, shown, [runs[name] for name in ranked])
-    sentences += [f"{shown.name}: {caveat}" for caveat in shown.caveats.values()]
-    sentences.append("The validation split picked the run and its threshold, so these figures are slightly optimistic.")
+    picked = "this run and its threshold" if ship else shown.name
+    sentences.append(f"The validation split picked {picked}, so the figures below are slightly optimistic.")
+    sentences += shown.caveats.values()
     if ship:
         headline = f"Ship {ship.run}" + (", the best so far" if results.missing else "")
+    elif results.choice or not results.ruled_out:
+        headline = f"Nothing to ship yet: {shown.name} leads"
     else:
-        headline = f"Nothing to ship yet: {shown.name} leads" if results.choice else "Nothing to ship"
+        headline = "Nothing to ship"
     return Answer(
-        headline, warnings, sentences, facts, closing.predict_command(ship) if ship else "", _changes(results)
+        headline, warnings, sentences, facts, closing.predict_command(ship) if ship else "", _changes(findings, results)
     )

@@ -89,7 +89,7 @@ def badge(text: str, note: str = "") -> Cell:
 def verdict_note(change: Difference | None) -> str:
     """Why there is no verdict, what it is limited to, or what would settle it."""
     if change is None:
-        return "no seed in common"
+        return "no scored seed in common"
     if change.verdict is None:
         return change.obstacle or "one seed"
     notes = ["over images, for these models only"] * (change.over == "images")

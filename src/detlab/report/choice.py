@@ -34,9 +34,8 @@ def decide(findings: Findings, ranked: list[str]) -> Decision:
     ruled_out = {name: _reasons(checks) for name, checks in broken.items() if checks}
     name = min((name for name in failed if name not in ruled_out), key=lambda name: bool(failed[name]), default=None)
     if name is None:
-        reason = (
-            "Every candidate failed its export check or breaks a limit." if ruled_out else "No candidate is scored."
-        )
+        unscored = "No run under `exports` is scored yet." if study.exports else "No run is scored at its first seed."
+        reason = "Every candidate failed its export check or breaks a limit." if ruled_out else unscored
         return Decision(None, None, reason, ruled_out)
     choice = Choice(run=name, seed=models[name].result.seed)
     if not (study.exports and study.targets):

@@ -41,9 +41,14 @@ def predict_command(ship: Ship) -> str:
     words, point = ["detlab", "predict", ship.file, "IMAGES"], ship.operating_point
     if point and point.overall:
         words += ["--confidence", cells.confidence(point.overall.confidence)]
+        defaults = EvaluateSettings().model_dump()
         for key in ("iou", "max_detections", "slice", "slice_overlap"):
-            if getattr(point, key) != EvaluateSettings.model_fields[key].default:
+            # With slices, prediction's own limit is for each tile.
+            if getattr(point, key) != defaults[key] or (point.slice and key == "max_detections"):
                 words += [f"--{key.replace('_', '-')}", str(getattr(point, key))]
+    if ship.runtime == "torch" and ship.input:
+        # A stored model would otherwise trim the letterbox's padding.
+        words += ["--size", *map(str, ship.input)]
     return shlex.join(words)
 
 

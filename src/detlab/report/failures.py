@@ -30,9 +30,10 @@ def sentences(model: Scored) -> list[str]:
         found = [f"{model.label}, loses most points of AP50 to {', then '.join([first, *rest])}."]
     if result.AP and result.AP50:
         found.append(f"Boxes that are right but not tight cost {result.AP50 - result.AP:.1f} more, from AP50 to AP.")
-    scored = sorted((ap, name) for name, ap in result.per_class.items() if ap is not None)
+    classes = zip(result.per_class.items(), errors.classes, strict=True)
+    scored = sorted((ap, name, cells.counted(own.objects, "object")) for (name, ap), own in classes if ap is not None)
     if weakest := scored[: min(MOST_NAMED, len(scored) // 2)]:
-        listed = ", ".join(f"{charts.short(name)} (AP {ap:.1f})" for ap, name in weakest)
+        listed = ", ".join(f"{charts.short(name)} (AP {ap:.1f} on {count})" for ap, name, count in weakest)
         found.append(f"The weakest {'class is' if len(weakest) == 1 else 'classes are'} {listed}.")
     if len(errors.sizes) > 1:
         worst, *_, best = sorted(errors.sizes, key=lambda size: size.AP50)

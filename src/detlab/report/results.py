@@ -114,6 +114,7 @@ class Ship(Choice):
     AP50: float | None
     input: tuple[int, int] | None
     """Width and height."""
+    runtime: str
     device: str
     end_to_end_p50_ms: float | None
     size_mb: float | None

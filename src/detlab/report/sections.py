@@ -25,6 +25,7 @@ from detlab.score.thresholds import operating_point
 MOST_CURVES = 10
 MOST_GROUPS = 12
 MOST_NOTES = 4
+MOST_THRESHOLDS = 16
 MOST_SIDE_BY_SIDE = 4
 
 
@@ -104,8 +105,12 @@ def _thresholds(findings: Findings, results: Results, model: Scored) -> list[Blo
     else:
         point = operating_point(model.scores, findings.study.operating_point)
         sheets = [tabulation.thresholds(point, model, "the stored model, with a square input")] if point else []
-    shown = Block(sheets=[sheet for sheet in sheets if sheet.rows])
-    return [shown, tabulation.folded(tabulation.export_thresholds(results))]
+    shown = [
+        Block(sheets=[sheet]) if len(sheet.rows) <= MOST_THRESHOLDS else tabulation.folded(sheet)
+        for sheet in sheets
+        if sheet.rows
+    ]
+    return [*shown, tabulation.folded(tabulation.export_thresholds(results))]
 
 
 def _failures(findings: Findings, results: Results, focus: list[Scored], styles: charts.Styles) -> list[Block]:
