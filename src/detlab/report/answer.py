@@ -65,8 +65,8 @@ def _against_runner_up(findings: Findings, name: str, others: list[str]) -> Iter
 def _passed_over(findings: Findings, results: Results, shown: Summary, ranked: list[Summary]) -> Iterator[str]:
     """What a reader would ask about the runs that are not the answer."""
     study = findings.study
-    for run, reason in list(results.ruled_out.items())[:MOST_NAMED]:
-        yield f"{run} is ruled out ({reason})."
+    for name, reason in list(results.ruled_out.items())[:MOST_NAMED]:
+        yield f"{name} is ruled out ({reason})."
     if len(results.ruled_out) > MOST_NAMED:
         yield f"So are {len(results.ruled_out) - MOST_NAMED} more."
     higher = [run for run in ranked if run.AP and shown.AP and run.AP.mean > shown.AP.mean]

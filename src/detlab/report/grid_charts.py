@@ -25,7 +25,7 @@ def against_numbers(findings: Findings, table: Comparison, styles: charts.Styles
     """One chart for each number that the table's rows vary, with a line for each combination of the other settings."""
     rows = [row for row in table.rows if row.AP]
     settings = {row.name: dict(_flat(findings.study.all_runs[row.name].model_dump(mode="json"))) for row in rows}
-    figures = []
+    figures: list[charts.Figure] = []
     for key in dict.fromkeys(key for own in settings.values() for key in own):
         placed = [row for row in rows if type(settings[row.name].get(key)) in (int, float)]
         if len({settings[row.name][key] for row in placed}) < 2:
@@ -59,7 +59,10 @@ def _chart(
 ) -> charts.Figure:
     axes, marks = charts.new(key, f"AP ({PROTOCOL_NAMES[findings.protocol]} protocol)", 3.2), {}
     for number, (label, points) in enumerate(lines.items()):
-        style = {"marker": charts.MARKERS[number], "linestyle": charts.DASHES[number % len(charts.DASHES)]}
+        style: dict[str, Any] = {
+            "marker": charts.MARKERS[number],
+            "linestyle": charts.DASHES[number % len(charts.DASHES)],
+        }
         scores = [(x, row.AP.mean, row.AP.sd or 0, row.name) for x, row in points if row.AP]
         (line,) = axes.plot(
             [x for x, *_ in scores], [mean for _, mean, *_ in scores], color=charts.MUTED, lw=1, **style

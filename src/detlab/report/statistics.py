@@ -109,7 +109,7 @@ def compare_runs(
         model, the difference is between the models at hand, and its interval is over images alone.
     """
     flights = variances.Flights(groups)
-    aligned = {pair: found for pair in pairs if (found := _aligned(runs[pair[0]], runs[pair[1]]))}
+    aligned = {pair: seeds for pair in pairs if (seeds := _aligned(runs[pair[0]], runs[pair[1]]))}
     if not aligned or not flights.freedom:
         bare = {
             pair: Difference(mean=ap.mean(), pairs=len(ap), obstacle="one validation image")

@@ -23,7 +23,7 @@ class Flights:
         self.order = np.argsort(groups, kind="stable")
         _, self.starts, counts = np.unique(groups[self.order], return_index=True, return_counts=True)
         self.shares = counts / len(groups)
-        self.freedom = max(1 / (self.shares @ self.shares) - 1, 1.0) if len(counts) > 1 else 0.0
+        self.freedom = max(1 / float(self.shares @ self.shares) - 1, 1.0) if len(counts) > 1 else 0.0
         """The degrees of freedom of a variance. A few long flights among many short ones count as few."""
 
     def variance(self, influences: Floats) -> Floats:
@@ -85,7 +85,7 @@ def pooled(scores: Floats, luck: Floats, pairs: Indices) -> Belief:
     steps = np.rint(np.log(sums / both[:, None, None]) / _STEP).astype(int)
     places = (len(_GRID) * np.arange(len(pairs))[:, None] + usual)[..., None, None] + steps[:, None]
     weights = np.bincount(places.ravel(), chances.ravel(), len(pairs) * len(_GRID))
-    return scale * both[:, None] * _GRID, weights.reshape(-1, len(_GRID))
+    return scale * both[:, None] * _GRID, weights.reshape(-1, len(_GRID)).astype(float)
 
 
 def _normalised(logarithms: Floats) -> Floats:

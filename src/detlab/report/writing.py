@@ -12,7 +12,7 @@ from detlab.report.choice import decide
 from detlab.report.comparisons import compare_tables, ranking, rival, stages_to_retrain, summarise, teacher_leads
 from detlab.report.findings import Findings, Scored
 from detlab.report.learning_charts import curve, detection_loss
-from detlab.report.results import RESULTS, Choice, Errors, Results, RunRow
+from detlab.report.results import RESULTS, AuditTable, Choice, Comparison, Errors, Results, RunRow
 from detlab.report.sections import sections
 from detlab.report.sheets import Value, csv_text
 
@@ -44,7 +44,7 @@ def results_of(findings: Findings) -> Results:
     summaries = [summarise(findings, name, findings.protocol) for name in study.all_runs]
     ranked, tables = ranking(findings, summaries), compare_tables(findings, summaries)
     decision, audited = decide(findings, ranked), audit(findings, study.paper) if study.paper else None
-    compared = [*tables, *(audited.tables if audited else [])]
+    compared: list[Comparison | AuditTable] = [*tables, *(audited.tables if audited else [])]
     errors = [
         Errors(run=model.result.name, seed=model.result.seed, **dict(model.errors))
         for model in _focus(findings, ranked, decision.choice)[:1]
