@@ -124,7 +124,12 @@ class Prefect:
         self.api, self.client = api, httpx.Client(base_url=api, timeout=60)
 
     def post(self, path, **body):
-        response = self.client.post(path, json=body).raise_for_status()
+        def answered():
+            # 503 means that SQLite is busy. Prefect's own client tries again too.
+            response = self.client.post(path, json=body)
+            return response.status_code != 503 and response
+
+        response = _until(answered, 60).raise_for_status()
         return response.json() if response.content else None
 
     def runs(self, **filters):
