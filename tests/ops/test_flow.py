@@ -219,7 +219,7 @@ def test_a_study_finishes_on_ray_although_a_worker_is_killed_and_a_clone_only_pu
         "data.demo={train: 8, val: 4, size: 64}",
         f"train.epochs={epochs}",
         "seeds=[0, 1]",
-        "runs.further={model: net.yaml, weights: small, train: {epochs: 1}}",
+        "runs={small: {model: yolov8n}, further: {model: yolov8n, weights: small, train: {epochs: 1}}}",
         "targets={t4: {runtime: onnxruntime, device: Tesla T4}}",
     )
     with (lab.root / ".dvc/config").open("a") as config:
