@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from benchmarks.stock import read_hashed
 from detlab.data.curation.boxes import count
 from detlab.data.curation.data_card import DataCard, Finding
 from detlab.data.curation.splits import subset
@@ -17,6 +16,7 @@ from detlab.models.model_card import GRADIENTS, HISTORY, WEIGHTS, ModelCard, Ori
 from detlab.score import examples
 from detlab.score.evaluation import Evaluation
 from detlab.score.result import RunResult
+from detlab.selftest.stock import read_hashed
 from detlab.stages import identity
 from detlab.stages.evaluate import Scorer
 from detlab.study.lab import Lab

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from benchmarks.simulation import noisy
-from benchmarks.stock import read_hashed
 from detlab.data.record import Detections
 from detlab.report.variances import Flights
 from detlab.score.influence import groups_of, influence
 from detlab.score.matching import take
 from detlab.score.protocols import score
+from detlab.selftest.stock import read_hashed
 
 
 @pytest.fixture(scope="module")
