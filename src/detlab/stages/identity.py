@@ -44,10 +44,13 @@ class Trainings:
             self._data = _fingerprint(self.lab.record, content_digest(self.lab.record))
         return self._data
 
+    def model(self, job: Job) -> Path | None:
+        """The job's model; None until it has been trained as the study now asks."""
+        return self.lab.model(job) if self.is_finished(job) else self.kept(job) if self._foresee else None
+
     def digest(self, job: Job) -> str | None:
-        """What a student or a later run takes from this job; None until it has been trained as the study now asks."""
-        folder = self.lab.model(job) if self.is_finished(job) else self.kept(job) if self._foresee else None
-        return model_digest(folder) if folder else None
+        """What a student or a later run takes from this job."""
+        return model_digest(folder) if (folder := self.model(job)) else None
 
     def fresh_inputs(self, job: Job) -> TrainingInputs | None:
         """What the job would be trained from now; None while its data, its teacher or its parent is missing."""

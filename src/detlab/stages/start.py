@@ -22,4 +22,4 @@ def prepare(lab: Lab, study: Study) -> None:
 
 def run(lab: Lab, study: Study, child: str) -> None:
     parent = parents(lab, study).get(child)
-    write_json(lab.start(child), Trainings(lab, study).digest(parent) if parent else None)
+    write_json(lab.start(child), Trainings(lab, study, foresee=True).digest(parent) if parent else None)

@@ -84,10 +84,10 @@ def _without_data(model: Path) -> str | None:
 
 def run(lab: Lab, study: Study, name: str, seed: str | None = None) -> None:
     (job,) = (job for job in study.jobs_of(name) if seed in (None, str(job.seed)))
-    trainings, forced = Trainings(lab, study), is_forced()
+    trainings, forced = Trainings(lab, study, foresee=True), is_forced()
     wanted = trainings.fresh_inputs(job) if forced else trainings.inputs(job)
     if wanted is None:
-        waiting = next((other for other in upstream(lab, study, job) if not trainings.is_finished(other)), None)
+        waiting = next((other for other in upstream(lab, study, job) if not trainings.model(other)), None)
         cause = f"'{waiting.name}', which it learns from, has not finished" if waiting else "the data is not curated"
         raise InputError(f"{job.label}: {cause}. Run `dvc repro` again.")
     if job.teacher and wanted.teacher != read_json(lab.teacher_hashes / f"{job.name}.json"):
@@ -109,7 +109,7 @@ def run(lab: Lab, study: Study, name: str, seed: str | None = None) -> None:
             return
     from detlab.stages.train_model import train_model
 
-    train_model(lab, study, job, wanted, folder)
+    train_model(trainings, job, wanted, folder)
 
 
 def _prepare_resume(study: Study, job: Job, folder: Path, forced: bool) -> None:

@@ -16,7 +16,7 @@ from detlab.models.detector import Detector
 from detlab.models.model_card import FIRST_BATCH, GRADIENTS, HISTORY, TRAINED_ON, ModelCard, Origin, TrainingInputs
 from detlab.models.starting_weights import load_starting_weights
 from detlab.stages import inputs
-from detlab.stages.identity import BEGUN_WITH, STORED
+from detlab.stages.identity import BEGUN_WITH, STORED, Trainings
 from detlab.stages.model_store import ModelStore, contents_digest
 from detlab.stages.parents import parent_of
 from detlab.stages.recipe import source_of
@@ -30,8 +30,9 @@ from detlab.train.trainer import Trainer
 from detlab.train.versions import part_versions
 
 
-def train_model(lab: Lab, study: Study, job: Job, wanted: TrainingInputs, folder: Path) -> None:
+def train_model(trainings: Trainings, job: Job, wanted: TrainingInputs, folder: Path) -> None:
     """`folder` holds the resume state."""
+    lab, study = trainings.lab, trainings.study
     dataset, size = Dataset.load(lab.record), job.run.train.image_size
     origin = _origin(lab, study, job, wanted, dataset)
     if job.run.is_checkpoint:
@@ -44,7 +45,7 @@ def train_model(lab: Lab, study: Study, job: Job, wanted: TrainingInputs, folder
     torch.manual_seed(job.seed)
     detector = build(job.run.architecture, len(dataset.classes), lab.root)
     parent = parent_of(lab, study, job)
-    run = job.run.model_copy(update={"weights": str(lab.model(parent))}) if parent else job.run
+    run = job.run.model_copy(update={"weights": str(trainings.model(parent))}) if parent else job.run
     origin.transferred, origin.backbone_revision = load_starting_weights(detector, run, dataset.classes, lab.root)
     if origin.transferred:
         print(f"{job.label}  {origin.transferred}")
