@@ -1,6 +1,5 @@
 """Exports and T4 measurements that release 0.1.0 filed, with its own code. The figures in them are made up."""
 
-import os
 import shutil
 import subprocess
 import sys

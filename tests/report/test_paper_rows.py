@@ -6,8 +6,7 @@ from benchmarks import simulation
 from detlab.data.formats import read_dataset
 from detlab.files import file_digest, write_text
 from detlab.report.results import Results
-from detlab.stages import inputs, report, resolve
-from detlab.stages.train_model import train_model
+from detlab.stages import inputs, report, resolve, train
 from detlab.study.lab import Lab
 from detlab.study.presets import compose
 from detlab.study.reading import read_study
@@ -24,7 +23,7 @@ SHORT = ["train.epochs=1", "train.image_size=64", "train.batch=4", "train.precis
 )
 def test_a_few_rows_train_on_real_images_and_reach_the_audit(preset, data, table, names, claimed, samples, tmp_path):
     lab = Lab(tmp_path)
-    lab.params.write_text(compose(preset, samples / data, SHORT, [table]))
+    lab.params.write_text(compose(preset, str(samples / data), SHORT, [table]))
     study, dataset = read_study(lab.params), read_dataset(samples / data).dataset
     splits = {
         name: replace(split.select(range(4)), digests=[file_digest(samples / data / file) for file in split.files[:4]])
@@ -35,7 +34,7 @@ def test_a_few_rows_train_on_real_images_and_reach_the_audit(preset, data, table
         write_text(lab.inputs / name, text)
     for name in names:
         resolve.run(lab, study)
-        train_model(lab, study, study.jobs_of(name)[0])
+        train.run(lab, study, name, str(study.jobs_of(name)[0].seed))
     report.run_early(lab, study, score=True)
 
     results = Results.read(lab.reports)

@@ -25,7 +25,9 @@ def test_the_wheel_holds_the_source_the_presets_and_the_dag_as_the_checkout_has_
 
 def test_every_library_that_detlab_imports_is_one_that_it_asks_for():
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
-    asked = project["dependencies"] + project["optional-dependencies"]["ray"] + project["optional-dependencies"]["modelopt"]
+    asked = (
+        project["dependencies"] + project["optional-dependencies"]["ray"] + project["optional-dependencies"]["modelopt"]
+    )
     names = {canonicalize_name(Requirement(line).name) for line in asked}
     imported = set()
     for file in (CHECKOUT / "src").rglob("*.py"):
