@@ -17,8 +17,8 @@ data: {source: demo, demo: {train: 8, val: 4, size: 64}}
 train: {epochs: 1, image_size: 64, batch: 4, validate_every: 0}
 seeds: [0]
 teachers:
-  first: {model: yolo11n}
-  second: {model: yolov8n}
+  first: {model: yolo11n, seed: 7}
+  second: {model: yolov8n, seed: 7}
 runs:
   plain: {model: yolo11n}
 students:

@@ -44,7 +44,7 @@ def stored(lab, *folders):
     return {file.relative_to(lab.root): file.read_bytes() for file in files}
 
 
-def test_truncated_results_and_a_killed_stages_leftovers_are_mended_without_training(lab):
+def test_truncated_results_and_a_killed_stages_leftovers_are_fixed_without_training(lab):
     folders = ("data", "runs/models", "runs/scores", "runs/exports")
     before = stored(lab, *folders)
     for name in [
@@ -67,11 +67,12 @@ def test_truncated_results_and_a_killed_stages_leftovers_are_mended_without_trai
     assert stored(lab, *folders) == before
     assert not list(lab.root.rglob(".draft-*"))
     (export,) = json.loads((lab.root / "reports/results.json").read_text())["exports"]
-    assert export["status"] == "passed"
+    assert export["p50_ms"] > 0 and export["AP"] == export["reference_AP"]
+    assert all("too low to show" in problem for problem in export["problems"])  # Two epochs teach it nothing.
 
 
 def test_a_truncated_lock_file_is_named_and_deleting_it_trains_nothing(lab):
-    truncate(lab.root / "dvc.lock")
+    os.truncate(lab.root / "dvc.lock", (lab.root / "dvc.lock").read_bytes().rindex(b"outs:") + 2)
     assert "dvc.lock" in lab("detlab", "plan", status=2).stderr
     assert "Delete dvc.lock" in lab("detlab", "doctor", status=1).stdout
     (lab.root / "dvc.lock").unlink()

@@ -91,7 +91,7 @@ def test_every_preset_is_a_valid_study(name):
     assert read_study(presets()[name]).name == name
 
 
-def test_doctor_names_a_truncated_dvc_lock_and_its_cure(new_lab):
+def test_doctor_names_a_truncated_dvc_lock_and_its_fix(new_lab):
     lab = new_lab()
     (lab.root / ".dvc/tmp").mkdir()
     (lab.root / ".dvc/tmp/rwlock").write_text('{"write": {"runs/')

@@ -46,7 +46,9 @@ def test_a_checkpoint_with_other_classes_teaches_and_starts_a_model_with_a_users
 
     results = json.loads((lab.root / "reports/results.json").read_text())
     assert {run["name"]: run["teacher"] for run in results["runs"]} == {"given": None, "mine": "given"}
-    assert [export["status"] for export in results["exports"]] == ["passed"]
+    (export,) = results["exports"]
+    assert export["p50_ms"] > 0 and export["AP"] == export["reference_AP"]
+    assert all("too low to show" in problem for problem in export["problems"])  # One epoch teaches it nothing.
     assert json.loads((lab.root / "runs/teachers/given/model.json").read_text())["image_size"] == 64
     assert json.loads((lab.root / "runs/teachers/given/history.json").read_text()) == []
     assert "given.pt" in json.loads((lab.root / "runs/models/mine-0/model.json").read_text())["origin"]["transferred"]

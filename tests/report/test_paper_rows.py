@@ -23,7 +23,7 @@ SHORT = ["train.epochs=1", "train.image_size=64", "train.batch=4", "train.precis
 )
 def test_a_few_rows_train_on_real_images_and_reach_the_audit(preset, data, table, names, claimed, samples, tmp_path):
     lab = Lab(tmp_path)
-    lab.params.write_text(compose(preset, str(samples / data), SHORT, [table]))
+    lab.params.write_text(compose(preset, samples / data, SHORT, [table]))
     study, dataset = read_study(lab.params), read_dataset(samples / data).dataset
     splits = {
         name: replace(split.select(range(4)), digests=[file_digest(samples / data / file) for file in split.files[:4]])

@@ -33,13 +33,13 @@ def shipped_dag() -> str:
     return dag.with_starts((SHIPPED / "dvc.yaml").read_text(encoding="utf-8"), {})
 
 
-def compose(name: str, data: str | None = None, assignments: Sequence[str] = (), tables: Sequence[str] = ()) -> str:
+def compose(name: str, data: Path | str | None = None, assignments: Sequence[str] = (), tables: Sequence[str] = ()) -> str:
     """A preset's text with the user's changes, comments kept."""
     if name not in presets():
         raise InputError(f"There is no study '{name}'. {nearest(name, presets())}")
     document = read_document(presets()[name])
     if data is not None:
-        document["data"]["source"] = source = source_argument(data)
+        document["data"]["source"] = source = source_argument(str(data))
         if not source.startswith(FIFTYONE) and not Path(source).exists():
             raise InputError(f"--data: {data} does not exist. Give the folder that holds the dataset.")
         document["data"].pop("demo", None)
