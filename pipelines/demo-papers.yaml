@@ -27,7 +27,7 @@ runs:
   yolo-ds-n: {model: yolo-ds-n}
 
 students:
-  yolo-dos-mgd: {model: yolo-dos, teacher: yolo11s, distill: {method: mgd, alpha: 0.3}}
+  yolo-dos-mgd: {model: yolo-dos, teacher: yolo11s, distill: {method: mgd, alpha: 0.3, normalize: false}}
 
 exports: [yolo-ds-n, yolo-dos-mgd]
 

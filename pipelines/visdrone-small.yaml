@@ -41,13 +41,14 @@ runs:
   shape-nwd-printed: {model: yolo11n, loss: shape-nwd-printed}
 
 students:
-  mgd: {model: yolo11n, teacher: teacher, distill: {method: mgd}}
-  feature: {model: yolo11n, teacher: teacher, distill: {method: feature}}
+  mgd: {model: yolo11n, teacher: teacher, distill: {method: mgd, normalize: false}}
+  feature: {model: yolo11n, teacher: teacher, distill: {method: feature, normalize: false}}
+  distilled: {model: yolo11n, teacher: teacher}
 
 tables:
   models: {title: Architectures, baseline: yolo11n, rows: [yolo11n-p2, yolo-ds-n, yolo-dos, drone-n]}
   losses: {title: Box losses in place of CIoU, baseline: yolo11n, rows: [shape-nwd, shape-nwd-printed]}
-  distillation: {title: YOLO11n under a better teacher, baseline: yolo11n, rows: [mgd, feature, teacher]}
+  distillation: {title: YOLO11n under a better teacher, baseline: yolo11n, rows: [mgd, feature, distilled, teacher]}
 
 exports: [yolo11n, yolo11n-p2, yolo-dos, drone-n]
 

@@ -56,12 +56,12 @@ runs:
     train: {optimizer: muon, lr: 0.008, momentum: 0.9, nominal_batch: 16, warmup_epochs: 1, cls: 1.0}
 
 students:
-  dos-mgd: {model: yolo-dos, teacher: yolo11m, distill: {method: mgd, alpha: 0.3}}
-  dos-mgd-0_5: {model: yolo-dos, teacher: yolo11m, distill: {method: mgd, alpha: 0.5}}
-  dos-mgd-s: {model: yolo-dos, teacher: yolo11s, distill: {method: mgd, alpha: 0.3}}
-  dos-mgd-l: {model: yolo-dos, teacher: yolo11l, distill: {method: mgd, alpha: 0.3}}
-  yolo11n-mgd: {model: yolo11n, teacher: yolo11m, distill: {method: mgd, alpha: 0.3}}
-  yolo11n-feature: {model: yolo11n, teacher: yolo11m, distill: {method: feature}}
+  dos-mgd: {model: yolo-dos, teacher: yolo11m, distill: {method: mgd, alpha: 0.3, normalize: false}}
+  dos-mgd-0_5: {model: yolo-dos, teacher: yolo11m, distill: {method: mgd, alpha: 0.5, normalize: false}}
+  dos-mgd-s: {model: yolo-dos, teacher: yolo11s, distill: {method: mgd, alpha: 0.3, normalize: false}}
+  dos-mgd-l: {model: yolo-dos, teacher: yolo11l, distill: {method: mgd, alpha: 0.3, normalize: false}}
+  yolo11n-mgd: {model: yolo11n, teacher: yolo11m, distill: {method: mgd, alpha: 0.3, normalize: false}}
+  yolo11n-feature: {model: yolo11n, teacher: yolo11m, distill: {method: feature, normalize: false}}
 
 tables:
   modules:

@@ -1,3 +1,4 @@
+import math
 from copy import deepcopy
 from functools import partial
 from types import SimpleNamespace
@@ -12,17 +13,20 @@ from detlab.models import stored
 from detlab.models.checkpoint import read_checkpoint
 from detlab.study.distill import DistillSettings
 from detlab.study.schema import Student
+from detlab.train.distill.channelwise import channel_divergence
 from detlab.train.distill.distiller import Distiller
+from detlab.train.distill.head import head_outputs
 from detlab.train.distill.mgd import MaskedGeneration
+from detlab.train.distill.outputs import MapPair
 from detlab.train.losses.detection_loss import run_branch
-from detlab.train.parts import distill_method
+from detlab.train.parts import distill_methods
 
 CLASSES = ["car", "van", "bus"]
 
 
 def distiller_of(student, teacher, **settings):
-    run = Student(model="any", teacher="t", distill=settings)
-    return Distiller(distill_method(run), student, teacher, CLASSES, run.distill)
+    run = Student(model="any", teacher="t", distill={"method": "mgd"} | settings)
+    return Distiller(distill_methods(run), student, teacher, CLASSES, run)
 
 
 def seen_by_a_method(student, teacher, images, read, **settings):
@@ -33,7 +37,8 @@ def seen_by_a_method(student, teacher, images, read, **settings):
         seen.extend(map(read, both))
         return torch.zeros(())
 
-    distiller = Distiller(partial(method), student, teacher, CLASSES, DistillSettings(method="mine", **settings))
+    run = Student(model="any", teacher="t", plugin="mine.py", distill={"method": "mine", **settings})
+    distiller = Distiller({"mine": partial(method)}, student, teacher, CLASSES, run)
     maps = student.maps(images)
     distiller(images, maps, [run_branch(branch, maps.neck) for branch in getattr(student, "branches", [])])
     return seen
@@ -89,7 +94,7 @@ def test_the_loss_means_the_same_at_any_batch_image_size_and_teacher_width(batch
 @torch.no_grad()
 def test_the_term_is_alpha_times_the_sum_over_the_four_backbone_maps(make, calibrate):
     student, teacher, images = make("yolo11n"), make("yolov8n"), torch.rand(2, 3, 64, 64)
-    distiller = distiller_of(student, calibrate(teacher), alpha=0.5)
+    distiller = distiller_of(student, calibrate(teacher), alpha=0.5, normalize=False)
     for parameter in distiller.parameters():
         parameter.zero_()
     x, total = images, 0
@@ -162,7 +167,7 @@ def test_a_teacher_with_no_stride_in_common_is_refused(make):
 def test_feature_distillation_is_ultralytics_own(make, calibrate, name):
     student, teacher, images = make("yolo11n"), make(name), torch.rand(2, 3, 64, 96)
     calibrate(teacher.network)
-    ours = distiller_of(student, teacher, method="feature")
+    ours = distiller_of(student, teacher, method="feature", normalize=False)
     student.network.args = SimpleNamespace(**vars(get_cfg()) | {"imgsz": 64})
     theirs = DistillationModel(teacher.network, student.network).train()
     for adapter, projector in zip(ours.adapters, theirs.projector, strict=True):
@@ -220,7 +225,75 @@ def test_a_coco_teachers_class_outputs_follow_their_names(make, write_checkpoint
         torch.testing.assert_close(logits, model(images)[:, 4:][:, rows, :64].logit(), rtol=1e-3, atol=1e-3)
 
     teacher.class_names = [f"other {index}" for index in range(80)]
-    for method in ("mgd", "feature"):
+    for method in ("mgd", "feature", "channelwise"):
         assert distiller_of(student, teacher, method=method)(images, student.maps(images)) > 0
     with pytest.raises(InputError, match="the teacher has none of the dataset's class names"):
         seen_by_a_method(student, teacher, images, lambda outputs: outputs.class_logits())
+
+
+@pytest.mark.parametrize("method", ["mgd", "channelwise", "feature"])
+@torch.no_grad()
+def test_the_term_does_not_depend_on_the_scale_of_the_teachers_maps(method):
+    run, confidence = Student(model="any", teacher="t", distill={"method": method}), [torch.rand(2, 8, 8)]
+    module, student = distill_methods(run)[method]([MapPair("neck", 8, 4, 6)]), torch.randn(2, 4, 8, 8)
+    maps, terms = torch.randn(2, 6, 8, 8), []
+    for scale, shift in ((1, 0), (300, 50), (0.01, 0)):
+        torch.manual_seed(0)
+        teacher = SimpleNamespace(maps=[maps * scale + shift], confidence=lambda: confidence)
+        terms.append(module(SimpleNamespace(maps=[student]), teacher).item())
+    assert terms == pytest.approx([terms[0]] * 3, rel=1e-3) and terms[0] > 0.1
+
+
+def test_channel_wise_divergence_equals_a_worked_example():
+    # The teacher's two pixels get 3/4 and 1/4, and the student's 1/2 each. The second channel agrees.
+    teacher = torch.tensor([[math.log(3), 0], [5, 5]]).view(1, 2, 1, 2)
+    expected = (0.75 * math.log(1.5) + 0.25 * math.log(0.5)) / 2
+    assert channel_divergence(torch.zeros(1, 2, 1, 2), teacher).item() == pytest.approx(expected)
+
+
+@torch.no_grad()
+def test_methods_add_up_and_a_copy_of_the_teacher_has_nothing_to_learn_from_its_head(make, calibrate):
+    student, images = calibrate(make("yolo11n")), torch.rand(2, 3, 64, 64)
+    maps = student.maps(images)
+    outputs = images, maps, [run_branch(student.branches[0], maps.neck)]
+    assert distiller_of(student, deepcopy(student), method="head")(*outputs) == pytest.approx(0, abs=1e-3)
+
+    def term(**settings):
+        torch.manual_seed(0)
+        return distiller_of(student, teacher, **settings)(*outputs).item()
+
+    teacher = calibrate(make("yolov8n"))
+    alone = term(method="channelwise", alpha=2), term(method="head")
+    assert min(alone) > 0.01
+    assert term(method=["channelwise", "head"], alpha={"channelwise": 2}) == pytest.approx(sum(alone))
+
+
+@pytest.mark.parametrize(("size", "teachers_strides"), [(128, (16, 32)), (96, (16, 32)), (256, (32,))])
+@torch.no_grad()
+def test_a_teacher_with_more_pixels_gives_its_boxes_in_the_students(make, size, teachers_strides):
+    student, teacher, seen = make("yolo11n").eval(), make("yolo11n").eval(), []
+    for level in teacher.head.cv2:  # Every side of every box is three strides from its anchor.
+        level[-1].weight.zero_()
+        level[-1].bias.copy_(50 * (torch.arange(64) % 16 == 3))
+    run = Student(model="any", teacher="t", train={"image_size": 64}, distill={"method": "head", "teacher_size": size})
+    methods = {"head": partial(lambda _, outputs: seen.extend(outputs.boxes()) or torch.zeros(()))}
+    Distiller(methods, student, teacher, CLASSES, run)(
+        torch.rand(1, 3, size, size), student.maps(torch.rand(1, 3, 64, 64))
+    )
+    for boxes, own, other in zip(seen, (8, 16)[: len(seen)], teachers_strides, strict=True):
+        reach = 3 * other * 64 / size
+        assert boxes.shape[2:] == (64 // own,) * 2
+        assert boxes[0, :, 0, 0].tolist() == pytest.approx([own / 2 - reach] * 2 + [own / 2 + reach] * 2)
+
+
+@torch.no_grad()
+def test_what_a_teacher_finds_at_a_finer_stride_is_not_taught_as_background():
+    def outputs(logits, finer=None):
+        boxes = torch.tensor([0.0, 0, 8, 8]).view(1, 4, 1, 1) + logits.relu()
+        return SimpleNamespace(class_logits=lambda: [logits], boxes=lambda: [boxes], finer=finer)
+
+    background, finer = torch.full((1, 1, 1, 2), -9.0), torch.full((1, 1, 2, 4), -9.0)
+    finer[..., 1, 3] = 3  # Inside the second of the student's two cells.
+    teacher = outputs(background, outputs(finer))
+    assert head_outputs(outputs(torch.tensor([-9.0, 3]).view(1, 1, 1, 2)), teacher) == pytest.approx(0, abs=1e-4)
+    assert head_outputs(outputs(background), teacher) > 5

@@ -30,6 +30,11 @@ from detlab.train.feasibility import check_data, check_run
         ({"model": "retinanet", "backbone": "timm/resnet18"}, "retinanet has no setting 'backbone'"),
         ({"model": "yolo11n", "distill": {"method": "feature", "maps": "both"}}, "the neck only"),
         ({"model": "yolo11n", "distill": {"method": "feature", "mask": 0.5}}, "'mask' has no effect"),
+        ({"model": "yolo11n", "distill": {"method": "head", "normalize": False}}, "'normalize' has no effect"),
+        ({"model": "yolo11n", "distill": {"alpha": {"mgd": 2}}}, "has a weight for `mgd`"),
+        ({"model": "yolo11n", "distill": {"method": ["head", "head"]}}, "a list of different names"),
+        ({"model": "yolo11n", "distill": {"teacher_size": 320}}, "less than the student's 640"),
+        ({"model": "best.onnx"}, "use `detlab eval`"),
     ],
 )
 def test_a_setting_without_effect_is_refused_by_the_schema(run, message):
@@ -50,7 +55,7 @@ def test_a_setting_without_effect_is_refused_by_the_schema(run, message):
         ({"model": "yolo11n", "loss": "inner-ciou", "options": {"inner_ratio": 0.5}}, "options.inner_ratio"),
         ({"model": "yolo11n", "train": {"augmentations": {"rotat": True}}}, "Did you mean 'rotate'"),
         ({"model": "yolo11n", "train": {"freeze": [23]}}, "train.freeze: this model has no layer 23"),
-        ({"model": "best.pt"}, "can only be a teacher"),
+        ({"model": "best.pt", "weights": "yolo11n"}, "is a finished model"),
     ],
 )
 def test_an_impossible_run_is_refused_by_name(tmp_path, run, message):
@@ -68,10 +73,11 @@ def test_a_teacher_must_suit_its_student(tmp_path, own_work):
     plain = Student(model="yolo11n", teacher="big", distill={"method": "feature"})
     with pytest.raises(InputError, match="needs a YOLO teacher"):
         check_run("plain", plain, Teacher(model="retinanet"), tmp_path)
+    check_run("default", Student(model="yolo11n", teacher="big"), Teacher(model="retinanet"), tmp_path)
 
 
 def test_distilling_only_frozen_layers_is_refused(tmp_path):
-    frozen = Student(model="yolo11n", teacher="big", train={"freeze": ["backbone"]})
+    frozen = Student(model="yolo11n", teacher="big", distill={"method": "mgd"}, train={"freeze": ["backbone"]})
     with pytest.raises(InputError, match=r"`distill` has no gradient.*train\.freeze"):
         check_run("frozen", frozen, Teacher(model="yolo11n"), tmp_path)
 

@@ -23,7 +23,8 @@ FAMILIES = ("yolo11n", "yolov8n", "yolov10n", "yolo26n", "yolo-ds-n", "yolo-dos"
 CASES = {
     **{optimizer: {"train": {"optimizer": optimizer}} for optimizer in ("sgd", "adamw", "muon")},
     **{loss: {"loss": loss} for loss in BOX_LOSSES if loss != "ciou"},
-    **{method: {"teacher": "same", "distill": {"method": method}} for method in DISTILL_METHODS},
+    **{f"{method}-by-default": {"teacher": "same", "distill": {"method": method}} for method in DISTILL_METHODS},
+    **{method: {"teacher": "same", "distill": {"method": method, "normalize": False}} for method in ("mgd", "feature")},
     **{step: {"train": {"augmentations": {step: True}}} for step in AUGMENTATIONS},
     **{model: {"model": model} for model in FAMILIES},
 }

@@ -25,10 +25,26 @@ from detlab.stages.model_store import ModelStore, contents_digest, link_or_copy
 from detlab.stages.recipe import model_digest, recipe_of
 from detlab.study.lab import Lab
 from detlab.study.schema import Run, Student, Study, Teacher
+from detlab.study.train import TrainSettings
 from detlab.train.versions import part_versions
 
 RECORD = "data/curated/record.npz"
 _KINDS: dict[str, type[Run]] = {"teacher": Teacher, "train": Run, "distill": Student}
+OLD_DISTILLATION: dict[str, Any] = {"method": "mgd", "normalize": False}
+
+
+def old_distillation(study: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """For each student of a 0.1.0 study, the settings that its `distill` lacks to mean what it meant then."""
+
+    def size_of(run: Any) -> int:
+        return int((study.get("train", {}) | run.get("train", {})).get("image_size", TrainSettings().image_size))
+
+    found = {}
+    for name, student in study["students"].items():
+        own, teachers = size_of(student), size_of(study["teachers"][student["teacher"]])
+        old = OLD_DISTILLATION | ({"teacher_size": own} if teachers > own else {})
+        found[name] = {key: value for key, value in old.items() if key not in student.get("distill", {})}
+    return found
 
 
 class NotAtHand(Exception):
@@ -134,7 +150,10 @@ class ReleasedLab:
             for start in ("runs/inputs/", "runs/lessons/")
         )
         assert frozen
-        run = _KINDS[recorded.kind].model_validate(frozen["settings"]["run"])
+        settings = frozen["settings"]["run"]
+        if recorded.kind == "distill":
+            settings["distill"] = OLD_DISTILLATION | settings.get("distill", {})
+        run = _KINDS[recorded.kind].model_validate(settings)
         with tempfile.TemporaryDirectory(dir=self.lab.state) as scratch:
             model = Path(scratch)
             for name, file in self.folder(recorded.output, recorded.output_md5).items():

@@ -10,10 +10,10 @@ from tqdm import tqdm
 from detlab.data.record import Dataset
 from detlab.data.training_set import write_fingerprint
 from detlab.errors import InputError
-from detlab.files import replacing, write_text
-from detlab.project.old_defaults import write_old_defaults
-from detlab.project.release_0_1 import Changed, NotAtHand, ReleasedLab
-from detlab.stages import check, curate, inputs, resolve
+from detlab.files import read_json, replacing, write_text
+from detlab.project.old_defaults import study_as_meant, write_old_defaults
+from detlab.project.release_0_1 import Changed, NotAtHand, ReleasedLab, old_distillation
+from detlab.stages import check, curate, inputs, label, resolve
 from detlab.stages.identity import Trainings
 from detlab.stages.model_store import copy_model, origin_in
 from detlab.study import dag
@@ -28,7 +28,7 @@ def upgrade(lab: Lab, skip_missing: bool = False) -> None:
     if not dag.is_outdated(lab) and not check.has_earlier_models(lab):
         print("This lab is up to date.")
         return
-    study = read_study(lab.params)
+    study = study_as_meant(lab)
     released = ReleasedLab(lab, lab.root / _dvc(lab, "cache", "dir").strip())
     if not skip_missing:
         _refuse_missing(released, study)
@@ -44,8 +44,8 @@ def upgrade(lab: Lab, skip_missing: bool = False) -> None:
         for stage in (*inputs.SINGLE, "benchmark", "publish"):
             if own := getattr(inputs.module_of(stage), "upgrade", None):
                 own(lab, made)
-        for label in released.keep_resume_states(made):
-            print(f"{label} will go on from its last epoch.")
+        for training in released.keep_resume_states(made):
+            print(f"{training} will go on from its last epoch.")
     write_old_defaults(lab, study)
     _replace_dag(lab)
     study = read_study(lab.params)
@@ -53,10 +53,12 @@ def upgrade(lab: Lab, skip_missing: bool = False) -> None:
         write_fingerprint(Dataset.load(lab.record), lab.curated)
     placed = _place_models(lab, study)
     check.freeze(lab, study)
+    label.run(lab, study)
     resolve.run(lab, study)
     curated = ["curate"] if lab.record.is_file() and not _can_curate(lab, study) else []
+    between = ["label", "resolve"] if lab.record.is_file() else ["resolve"]
     # `check` comes last, since its line in dvc.lock is what marks the lab as upgraded.
-    _dvc(lab, "commit", "--force", *curated, *placed, "resolve", "check")
+    _dvc(lab, "commit", "--force", *curated, *placed, *between, "check")
     print(f"Upgraded. {len(placed)} of the study's {len(study.jobs)} trainings have their model.")
     print("Next: `dvc repro` scores them again. Then commit params.yaml, dvc.yaml and dvc.lock, and `dvc push`.")
 
@@ -103,7 +105,12 @@ def _restore_frozen_study(released: ReleasedLab) -> Study | None:
         for name, file in files.items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, draft / name)
-    return inputs.frozen_study(lab) if dag.version_in(lab.lock) == 1 else None
+    if dag.version_in(lab.lock) != 1:
+        return None
+    frozen = read_json(lab.inputs / inputs.SNAPSHOT)
+    for name, settings in old_distillation(frozen).items():
+        frozen["students"][name].setdefault("distill", {}).update(settings)
+    return Study.model_validate(frozen)
 
 
 def _replace_dag(lab: Lab) -> None:

@@ -54,7 +54,9 @@ def ours(case: Case, **changes: Any) -> Timing:
     recipe = TrainSettings(image_size=case.image_size, **changes)
     run, teacher = Run(model=case.model, train=recipe), None
     if case.teacher:
-        run = Student(model=case.model, train=recipe, teacher="teacher", distill={"method": "feature", "maps": "neck"})
+        run = Student(
+            model=case.model, train=recipe, teacher="teacher", distill={"method": "feature", "normalize": False}
+        )
         teacher = build(Run(model=case.teacher).architecture, len(dataset.classes))
     detector = build(run.architecture, len(dataset.classes))
     trainer = Trainer(Job(case.model, 0, run), detector, teacher, dataset, case.data)

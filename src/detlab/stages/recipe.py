@@ -15,14 +15,14 @@ from detlab.stages.parents import parent_of
 from detlab.stages.source_code import is_own_code
 from detlab.study.lab import Lab
 from detlab.study.model import TORCHVISION
-from detlab.study.schema import Job, Run, Student, Study
+from detlab.study.schema import Job, Run, Student, Study, Teacher
 from detlab.study.statements import read_source, statements
 from detlab.train.parts import modules_of
 
 FIRST_DEFAULTS = Path(__file__).with_name("first_defaults.json")
 """The default that each setting had when it was added. Against these, a changed default shows as a changed setting."""
 # Names and places, what is hashed by its content, and what only watches a training.
-_NOT_SETTINGS = {"teacher", "seed", "plugin", "weights", "follow_data", "train.validate_every"}
+_NOT_SETTINGS = {"teacher", "seed", "plugin", "weights", "follow_data", "train.validate_every", "distill.unlabelled"}
 _SWITCHES = ("dsg", "msg", "msnfca", "psienet", "laed")
 # What only checks, stores or shows a training, and the tables of parts, where a new row must retrain nothing.
 _WITHOUT_EFFECT_ON_WEIGHTS = {
@@ -49,16 +49,23 @@ def first_defaults() -> dict[str, Any]:
     return dict(read_json(FIRST_DEFAULTS))
 
 
+def given_size(run: Run) -> int | None:
+    """The input size for a finished model; None for its own. A teacher teaches at the study's, so is scored at it."""
+    return run.train.image_size if isinstance(run, Teacher) or "image_size" in run.train.model_fields_set else None
+
+
 def settings_of(run: Run) -> dict[str, Any]:
     """The same for two runs that train the same thing, however their defaults are spelled."""
     if run.is_checkpoint:
-        return {"train.image_size": run.train.image_size}
+        return {"train.image_size": given_size(run)}
     first = first_defaults()
     found = {key: value for key, value, default in flat_settings(run) if value != first.get(key, default)}
     found = {key: value for key, value in found.items() if key not in _SWITCHES}
     found |= {switch: True for switch in _SWITCHES if run.is_on(switch)} | {"loss": run.box_loss}
     if isinstance(run, Student):
-        found |= {"distill.alpha": run.distill.weight, "distill.maps": list(run.distill.parts)}
+        found |= {f"distill.{key}": value for key, value in run.distill.meaning.items()}
+        if run.teacher_zoom == 1:
+            found.pop("distill.teacher_size", None)
     if run.model in TORCHVISION:
         found = {key: value for key, value in found.items() if key not in ("train.box", "train.cls", "train.dfl")}
     if steps := found.get("train.augmentations"):

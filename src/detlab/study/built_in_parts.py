@@ -20,9 +20,14 @@ class DistillMethod(NamedTuple):
     address: str = ""
     alpha: float = 1.0
     maps: str = "neck"
+    raw_alpha: float | None = None
+    """The weight under `normalize: false`. None for a method without that option."""
 
 
 DISTILL_METHODS = {
-    "mgd": DistillMethod("detlab.train.distill.mgd:Mgd", alpha=0.3, maps="backbone"),
-    "feature": DistillMethod("detlab.train.distill.feature:FeatureImitation", alpha=6.0),
+    "mgd": DistillMethod("detlab.train.distill.mgd:Mgd", alpha=5.0, maps="backbone", raw_alpha=0.3),
+    "channelwise": DistillMethod("detlab.train.distill.channelwise:ChannelWise", alpha=10.0, raw_alpha=10.0),
+    "feature": DistillMethod("detlab.train.distill.feature:FeatureImitation", alpha=6.0, raw_alpha=6.0),
+    "head": DistillMethod("detlab.train.distill.head:head_outputs"),
 }
+DEFAULT_DISTILLATION = ["channelwise", "head"]

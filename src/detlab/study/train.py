@@ -9,6 +9,11 @@ from detlab.study.base import Section
 MOST_LAYERS = 1000
 
 
+def _is_index(value: Any) -> bool:
+    """The YAML reader gives 0 as a subclass of int."""
+    return isinstance(value, int) and not isinstance(value, bool) and 0 <= value <= MOST_LAYERS
+
+
 class TrainSettings(Section):
     epochs: int = Field(100, ge=1, description="Passes over the training images")
     image_size: int = Field(640, ge=64, le=4096, multiple_of=32, description="The longer side of an image, in pixels")
@@ -31,7 +36,11 @@ class TrainSettings(Section):
         "a number N for the first N layers, or a list of those names and of layer indices",
     )
     final_lr: float = Field(0.01, ge=0, le=1, description="The last learning rate, as a share of `lr`")
-    schedule: Literal["linear", "cosine"] = Field("linear", description="How the learning rate falls")
+    schedule: Literal["linear", "cosine", "trapezoid"] = Field(
+        "linear",
+        description="How the learning rate falls: after each epoch along a line or a cosine, or (`trapezoid`) after "
+        "each step of the second half, along a line",
+    )
     momentum: float = Field(0.937, gt=0, lt=1, description="SGD's and Muon's momentum, and AdamW's first beta")
     weight_decay: float = Field(0.0005, ge=0, description="On weights only, at the nominal batch")
     warmup_epochs: float = Field(3.0, ge=0, description="Epochs over which the rate and momentum rise")
@@ -65,12 +74,12 @@ class TrainSettings(Section):
     @field_validator("freeze", mode="before")
     @classmethod
     def _list_frozen_layers(cls, layers: Any) -> Any:
-        if type(layers) is int and 0 <= layers <= MOST_LAYERS:
+        if _is_index(layers):
             return list(range(layers))
         listed = [] if layers is None else layers if isinstance(layers, list) else [layers]
-        if not all(each in ("backbone", "neck") or (type(each) is int and 0 <= each < MOST_LAYERS) for each in listed):
+        if not all(each in ("backbone", "neck") or _is_index(each) for each in listed):
             raise ValueError("write `backbone`, `neck`, a number of layers, or a list of names and layer indices.")
-        return listed
+        return [each if isinstance(each, str) else int(each) for each in listed]
 
     @field_validator("augmentations", mode="before")
     @classmethod

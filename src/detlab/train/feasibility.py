@@ -36,9 +36,9 @@ def check_run(name: str, run: Run, teacher: Run | None, root: Path, study: Study
         check_run("small", Student(model="yolo11n", teacher="big"), Teacher(model="yolo11m"), Path())
     """
     with _naming(name, run):
-        if run.is_checkpoint and (run.weights or not isinstance(run, Teacher)):
+        if run.is_checkpoint and (run.weights or isinstance(run, Student)):
             raise InputError(
-                f"model: {run.model} is a checkpoint, which can only be a teacher that is not trained. To train from "
+                f"model: {run.model} is a finished model, which is not trained. To train from "
                 "it, name its architecture in `model` and this file in `weights`."
             )
         own, teachers = known_outline(run), known_outline(teacher) if teacher else None
@@ -47,9 +47,16 @@ def check_run(name: str, run: Run, teacher: Run | None, root: Path, study: Study
 
             own = try_run(run, teacher, root)
         elif isinstance(run, Student) and teacher and teachers:
-            if run.distill.method == "feature" and not teachers.is_dense:
-                raise InputError(f"distill.method: `feature` needs a YOLO teacher, not {teacher.model}. Use `mgd`.")
-            pair_maps(own.strides, teachers.strides, run.distill)
+            for method, _, parts in run.distill.terms:
+                if method == "head" and len(run.distill.methods) > 1:
+                    continue
+                if method in ("feature", "head") and not teachers.is_dense:
+                    raise InputError(
+                        f"distill.method: `{method}` needs a YOLO teacher, not {teacher.model}. Use `mgd`."
+                    )
+                if method == "head" and not own.is_dense:
+                    raise InputError(f"distill.method: `head` needs a YOLO student, not {run.model}. Use `mgd`.")
+                pair_maps(own.strides, teachers.strides, parts, run.teacher_zoom)
         _refuse_ignored_settings(run, own, study)
 
 

@@ -26,6 +26,9 @@ from detlab.train.hardware import Hardware
 from detlab.train.loader_workers import Bytes, Workers
 from detlab.train.losses.assigner import Grid, Pairs, list_pairs
 
+MOST_UNLABELLED = 3
+"""In an epoch, for each labelled image."""
+
 
 class Batch(NamedTuple):
     pixels: Tensor
@@ -56,6 +59,17 @@ def collate(pixels: Tensor, colour_changes: Tensor, samples: list[Labels], grid:
     return Batch(pixels, colour_changes, *objects, counts, pairs, background)
 
 
+def epoch_size(labelled: int, unlabelled: int) -> int:
+    """Every labelled image, and a fresh draw from the unlabelled ones, which must not drown them."""
+    return labelled + min(unlabelled, MOST_UNLABELLED * labelled)
+
+
+def zoomed(settings: TrainSettings, zoom: float) -> TrainSettings:
+    """The recipe for the same samples with more pixels."""
+    sizes = {"image_size": round(settings.image_size * zoom), "crop": round(settings.window * zoom)}
+    return settings.model_copy(update=sizes)
+
+
 class Order(NamedTuple):
     """The samples of one pass through the model."""
 
@@ -70,6 +84,7 @@ class _BatchMaker:
     augmenter: Augmenter
     seed: int
     grid: Grid | None
+    zoom: float
 
     def __call__(self, order: Order, memory: Bytes) -> Any:
         """A `Batch` with NumPy arrays in place of tensors, since those can be sent without a copy."""
@@ -81,7 +96,7 @@ class _BatchMaker:
             sample, colour_change = self.augmenter(canvas, image, [self.seed, order.epoch, place + 1], mixing)
             if self.grid is None:
                 blank_ignored(sample)
-            labels.append(sample.labels)
+            labels.append(sample.labels._replace(boxes=sample.boxes / self.zoom))
             changes.append(colour_change)
         batch = collate(torch.from_numpy(pixels), torch.from_numpy(np.array(changes, np.float32)), labels, self.grid)
         return tree_map_only(Tensor, Tensor.numpy, batch)
@@ -97,6 +112,8 @@ class Loader:
         grid: A dense detector's anchors; None for a detector that assigns its own.
         hardware: Gives the device, the number of workers, and this process's place among the others.
         steps: The augmentation steps from `load_steps`.
+        zoom: For a teacher, the pixels are this much larger than the recipe's, and so are `images`. The boxes are not.
+        labelled: Where only the first so many images have people's labels, and the rest a teacher's.
 
     Example:
         >>> loader = Loader(images, TrainSettings(), 0, None, Hardware(torch.device("cpu"), "fp32", False, workers=2))
@@ -112,9 +129,13 @@ class Loader:
         grid: Grid | None,
         hardware: Hardware,
         steps: Sequence[Step] = (),
+        zoom: float = 1,
+        labelled: int | None = None,
     ) -> None:
         self.settings, self.seed, self.hardware = settings, seed, hardware
-        self.image_count = len(images.split)
+        self._labelled = labelled or len(images.split)
+        self._unlabelled = len(images.split) - self._labelled
+        self.image_count = epoch_size(self._labelled, self._unlabelled)
         self.steps = -(-self.image_count // settings.batch)
         """Batches in an epoch. The last is filled up from the first, so that every step has one shape."""
         share, rest = divmod(settings.batch, hardware.processes)
@@ -127,7 +148,7 @@ class Loader:
         self.parts = share // self.size
         """Passes through the model that this process makes for one batch."""
         cv2.setNumThreads(0)  # Samples are made side by side, each on one core.
-        self._make = _BatchMaker(Augmenter(images, settings, list(steps)), seed, grid)
+        self._make = _BatchMaker(Augmenter(images, zoomed(settings, zoom), list(steps)), seed, grid, zoom)
         self._workers: Workers[Order, Any] | None = None
 
     def epoch(self, epoch: int) -> Iterator[Batch]:
@@ -147,11 +168,14 @@ class Loader:
             self._workers = None
 
     def _on_host(self, epoch: int) -> Iterator[Any]:
-        images = np.random.default_rng([self.seed, epoch]).permutation(self.image_count)
+        random = np.random.default_rng([self.seed, epoch])
+        images = random.permutation(self.image_count)
+        drawn = random.choice(self._unlabelled, self.image_count - self._labelled, replace=False)
+        images[images >= self._labelled] = self._labelled + drawn
         places = np.arange(self.steps * self.settings.batch).reshape(self.steps, self.hardware.processes, -1)
         parts = places[:, self.hardware.rank].reshape(-1, self.size)
         orders = (Order(epoch, part, images[part % len(images)]) for part in parts)
-        size = self.size * self.settings.window**2 * 3
+        size = self.size * self._make.augmenter.settings.window**2 * 3
         if not self.hardware.workers:
             return (self._make(order, np.empty(size, np.uint8)) for order in orders)
         # torch's thread pool does not survive a fork, so an operator that used it would wait for ever.

@@ -1,17 +1,20 @@
 """From a batch to its loss terms, for any detector, with or without a teacher."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from detlab.data.classes import list_classes, match_classes
 from detlab.models.detector import DenseDetector, Detector, SelfTrainingDetector
 from detlab.study.schema import Run, Student
 from detlab.train import parts
 from detlab.train.augment.colour import recolour
+from detlab.train.depthwise import FastDepthwise
 from detlab.train.distill.distiller import Distiller
 from detlab.train.hardware import Hardware
 from detlab.train.loader import Batch
@@ -36,6 +39,7 @@ class Objective(nn.Module):
     ) -> None:
         super().__init__()
         self.detector, self.distiller, self.hardware = detector, distiller, hardware
+        self.window = run.train.window
         self.grid: Grid | None = None
         if isinstance(detector, DenseDetector):
             self.grid = Grid(tuple(shape.stride for shape in detector.shapes.neck), *(run.train.window,) * 2)
@@ -43,11 +47,23 @@ class Objective(nn.Module):
         self.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if distiller:
             distiller.teacher.to(hardware.device, hardware.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        on_onednn = hardware.device.type == "cpu" and not hardware.compiled
+        self._kernels = FastDepthwise(hardware.dtype) if on_onednn else nullcontext()
         self._network = _on_device(self._run_network, hardware)
         self._recolour = torch.compile(recolour, dynamic=False) if hardware.compiled else recolour
 
     def images(self, batch: Batch) -> Tensor:
-        """(B, 3, H, W), channels last."""
+        """(B, 3, H, W), channels last, as the detector sees them."""
+        return self._shrunk(self._teachers_images(batch))
+
+    def _shrunk(self, images: Tensor) -> Tensor:
+        return (
+            images
+            if images.shape[2] == self.window
+            else F.interpolate(images, self.window, mode="bilinear", antialias=True)
+        )
+
+    def _teachers_images(self, batch: Batch) -> Tensor:
         # Uncompiled on a CPU, a few rows of pixels at a time stay in its cache through all the colour arithmetic.
         whole = self.hardware.compiled or self.hardware.device.type != "cpu"
         size = len(batch.pixels) if whole else max(1, 2**18 // batch.pixels[0, ..., 0].numel())
@@ -57,7 +73,7 @@ class Objective(nn.Module):
     def _run_network(self, images: Tensor) -> tuple[list[Logits], dict[str, Tensor]]:
         """The part of a step whose shapes never change, and so can be compiled."""
         assert isinstance(self.detector, DenseDetector)
-        maps = self.detector.maps(images)
+        maps = self.detector.maps(self._shrunk(images))
         # A one-to-one branch learns from the maps, but does not shape them.
         inputs = maps.neck, [level.detach() for level in maps.neck]
         branches = [run_branch(*pair) for pair in zip(self.detector.branches, inputs, strict=False)]
@@ -65,13 +81,13 @@ class Objective(nn.Module):
 
     def forward(self, batch: Batch, progress: float = 0.0) -> dict[str, Tensor]:
         """Each term as a mean over the batch. `progress` runs from 0 in the first epoch to 1 in the last."""
-        images = self.images(batch)
+        images = self._teachers_images(batch)
         if isinstance(self.detector, SelfTrainingDetector):
             with self.hardware.autocast():
                 truth = (list(column.split(batch.counts)) for column in (batch.boxes, batch.classes))
-                terms, maps = self.detector.losses(images, *truth)
+                terms, maps = self.detector.losses(self._shrunk(images), *truth)
                 return terms | ({"distill": self.distiller(images, maps)} if self.distiller else {})
-        with self.hardware.autocast():
+        with self.hardware.autocast(), self._kernels:
             branches, distilled = self._network(images)
         terms = self.loss(branches[0], batch)
         if len(branches) > 1:
@@ -94,11 +110,13 @@ def make_objective(
     distiller = None
     if isinstance(run, Student):
         assert teacher is not None
-        distiller = Distiller(parts.distill_method(run, root), detector, teacher, classes, run.distill)
+        distiller = Distiller(parts.distill_methods(run, root), detector, teacher, classes, run)
         match = match_classes(classes, teacher.class_names or classes)
         if match.only_source and hardware.rank == 0:
             print(
                 f"The teacher lacks the classes {list_classes(match.only_source)}. Its feature maps are distilled all "
                 f"the same. Class outputs can be compared for the other {len(match.pairs)} only."
             )
+        if distiller.leaves_out_head and hardware.rank == 0:
+            print("The method `head` is left out: it needs two YOLO heads with a stride and a class name in common.")
     return Objective(detector, distiller, run, hardware, root)

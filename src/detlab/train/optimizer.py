@@ -85,9 +85,11 @@ class Optimizer:
         rates = {"lr": settings.lr, "momentum": settings.momentum}
         return muon.Muon(adamw, [group | rates for group in groups(kernels, decay)]) if kernels else adamw
 
-    def rate(self, epoch: int) -> float:
-        done = epoch / self.settings.epochs
+    def rate(self, step: int) -> float:
+        done = step // self.steps / self.settings.epochs
         fallen = done if self.settings.schedule == "linear" else (1 - math.cos(done * math.pi)) / 2
+        if self.settings.schedule == "trapezoid":
+            fallen = max(0.0, 2 * step / (self.steps * self.settings.epochs) - 1)
         return self.settings.lr * (1 - fallen * (1 - self.settings.final_lr))
 
     def _warm(self, step: int, first: float, last: float) -> float:
@@ -105,7 +107,7 @@ class Optimizer:
 
     def update(self, step: int) -> None:
         for group in self.rule.param_groups:
-            group["lr"] = self._warm(step, group["first_lr"], self.rate(step // self.steps)) * group.get("lr_share", 1)
+            group["lr"] = self._warm(step, group["first_lr"], self.rate(step)) * group.get("lr_share", 1)
             if "momentum" in group:
                 group["momentum"] = self._warm(step, self.settings.warmup_momentum, self.settings.momentum)
         self.scaler.unscale_(self.rule)

@@ -31,7 +31,7 @@ def modules_of(run: Run) -> list[str]:
         run.backbone and run.model not in DETLAB_NETS and TIMM_YOLO,
         *modifiers(run),
         run.model not in TORCHVISION and BOX_LOSSES.get(run.box_loss),
-        isinstance(run, Student) and _DISTILLERS.get(run.distill.method),
+        *map(_DISTILLERS.get, run.distill.methods if isinstance(run, Student) else ()),
         run.train.optimizer == "muon" and "detlab.train.muon",
         *map(AUGMENTATIONS.get, run.train.augmentations),
     ]
@@ -40,7 +40,7 @@ def modules_of(run: Run) -> list[str]:
 
 def needs_no_trial(run: Run) -> bool:
     """Whether the run has no part that must be tried, and no option or download that must be checked."""
-    if isinstance(run, Student) and run.distill.method not in DISTILL_METHODS:
+    if isinstance(run, Student) and not DISTILL_METHODS.keys() >= set(run.distill.methods):
         return False
     if any(options or name not in AUGMENTATIONS for name, options in run.train.augmentations.items()):
         return False
@@ -53,9 +53,10 @@ def box_loss(settings: ModelSettings, root: Path | None = None) -> partial[Any]:
     return _bind("loss", settings.box_loss, BOX_LOSSES, named, settings, root)
 
 
-def distill_method(run: Student, root: Path | None = None) -> partial[Any]:
-    """The student's distillation method, a function or a module's class, with its options filled in."""
-    return _bind("distiller", run.distill.method, _DISTILLERS, {"mask": run.distill.mask}, run, root)
+def distill_methods(run: Student, root: Path | None = None) -> dict[str, partial[Any]]:
+    """Each of the student's distillation methods, a function or a module's class, with its options filled in."""
+    named = {"mask": run.distill.mask, "normalize": run.distill.normalize}
+    return {name: _bind("distiller", name, _DISTILLERS, named, run, root) for name in run.distill.methods}
 
 
 def _bind(
@@ -72,7 +73,10 @@ def _bind(
 
 def check_options(settings: ModelSettings, used_by_model: Iterable[str], root: Path | None = None) -> None:
     """Refuse an option that reaches no part of the run."""
-    parts = [box_loss(settings, root), *([distill_method(settings, root)] if isinstance(settings, Student) else [])]
+    parts = [
+        box_loss(settings, root),
+        *(distill_methods(settings, root).values() if isinstance(settings, Student) else []),
+    ]
     for option, value in settings.options.items():
         if option not in used_by_model and not any(part.keywords.get(option, ...) == value for part in parts):
             raise InputError(

@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, nullcontext
 from itertools import islice
 from pathlib import Path
@@ -17,16 +17,16 @@ from torch._dynamo.exc import TorchDynamoException
 from torch.nn.parallel import DistributedDataParallel
 
 from detlab.data.cache import ImageCache
-from detlab.data.record import Dataset
+from detlab.data.record import Dataset, Split
 from detlab.errors import InputError
 from detlab.models.detector import Detector
-from detlab.study.schema import Job
+from detlab.study.schema import Job, Student
 from detlab.train import resume
 from detlab.train.augment.steps import load_steps
 from detlab.train.compiling import first_line, give_up_compiling
 from detlab.train.freeze import freeze, modules_of
 from detlab.train.hardware import prepare
-from detlab.train.loader import Batch, Loader
+from detlab.train.loader import Batch, Loader, epoch_size, zoomed
 from detlab.train.loss_log import MOST_OVERFLOWS, LossLog, not_finite
 from detlab.train.objective import make_objective
 from detlab.train.optimizer import Optimizer
@@ -48,6 +48,7 @@ class Trainer:
         images: The folder that the dataset's file names start from.
         validate: Scores the EMA every `train.validate_every` epochs, for the training curve.
         root: The folder that the run's `plugin` path starts from.
+        unlabelled: More images, with a teacher's labels.
 
     Example:
         >>> trainer = Trainer(Job("mine", 0, run), build(run.architecture, len(dataset.classes)), None, dataset, images)
@@ -64,20 +65,23 @@ class Trainer:
         images: Path,
         validate: Callable[[Detector], dict[str, float]] | None = None,
         root: Path | None = None,
+        unlabelled: Split | None = None,
     ) -> None:
         settings, split = job.run.train, dataset.splits["train"]
-        self.job, self.settings, self.validate = job, settings, validate
-        self.hardware = prepare(settings, len(split), detector)
+        self.job, self.settings, self.validate, self.unlabelled = job, settings, validate, unlabelled
+        labelled, split = len(split), split.followed_by(unlabelled) if unlabelled else split
+        self.hardware = prepare(settings, epoch_size(labelled, len(split) - labelled), detector)
         self.objective = make_objective(job.run, detector, teacher, dataset.classes, self.hardware, root).train()
         freeze(detector, settings.freeze)
-        cache = ImageCache(split, images, (settings.image_size, settings.image_size))
-        self.loader = Loader(cache, settings, job.seed, self.objective.grid, self.hardware, load_steps(job.run, root))
+        zoom = job.run.teacher_zoom if isinstance(job.run, Student) else 1
+        cache, steps = ImageCache(split, images, (zoomed(settings, zoom).image_size,) * 2), load_steps(job.run, root)
+        self.loader = Loader(cache, settings, job.seed, self.objective.grid, self.hardware, steps, zoom, labelled)
         self.parallel = None
         if self.hardware.processes > 1:
             self.parallel = DistributedDataParallel(self.objective)
         self.optimizer = Optimizer(self.objective, detector, settings, self.loader.steps, self.hardware)
-        in_fp16, steps = self.hardware.precision == "fp16", settings.epochs * self.loader.steps
-        self._losses = LossLog(job.label, min(MOST_OVERFLOWS, steps) if in_fp16 else 1)
+        in_fp16, length = self.hardware.precision == "fp16", settings.epochs * self.loader.steps
+        self._losses = LossLog(job.label, min(MOST_OVERFLOWS, length) if in_fp16 else 1)
         self.history: list[dict[str, float]] = []
         self.gradient_norms: dict[str, float] = {}
 
@@ -91,7 +95,7 @@ class Trainer:
         """Whether this is the one process that writes."""
         return self.hardware.rank == 0
 
-    def train(self, folder: Path) -> Iterator[dict[str, float]]:
+    def train(self, folder: Path) -> Generator[dict[str, float], None, None]:
         """Go on from the state in `folder`, yielding each epoch's row of the history once it is safely stored."""
         self._restore(folder)
         start = f"resuming after epoch {len(self.history)}" if self.history else "starting"
@@ -102,7 +106,8 @@ class Trainer:
             for epoch in range(len(self.history), self.settings.epochs):
                 started = time.perf_counter()
                 figures = self.run_epoch(epoch, progress)
-                row = {"epoch": epoch + 1, "lr": self.optimizer.rate(epoch), "seconds": time.perf_counter() - started}
+                rate = self.optimizer.rate(epoch * self.loader.steps)
+                row = {"epoch": epoch + 1, "lr": rate, "seconds": time.perf_counter() - started}
                 if self.leads and epoch + 1 == self.settings.epochs:
                     self._precise_bn(epoch)
                 interval = self.settings.validate_every

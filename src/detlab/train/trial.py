@@ -82,11 +82,15 @@ def _try_maps(detector: Detector, run: Run) -> None:
 def _try_training(run: Run, detector: Detector, teacher: Detector | None, classes: list[str], root: Path) -> None:
     """One batch with objects, and one with none."""
     small = run.model_copy(update={"train": run.train.model_copy(update={"image_size": _WIDTH, "crop": None})})
+    side = _WIDTH
+    if isinstance(run, Student):
+        side = round(_WIDTH * run.teacher_zoom / 32) * 32
+        small = small.model_copy(update={"distill": run.distill.model_copy(update={"teacher_size": side})})
     hardware = Hardware(torch.device("cpu"), "fp32", compiled=False, workers=0)
     with blaming("training cannot start"):
         objective = make_objective(small, detector, teacher, classes, hardware, root).train()
     freeze(detector, run.train.freeze)
-    pixels, unchanged = torch.randint(256, (2, _WIDTH, _WIDTH, 3), dtype=torch.uint8), torch.tensor([[0.0, 1, 1]] * 2)
+    pixels, unchanged = torch.randint(256, (2, side, side, 3), dtype=torch.uint8), torch.tensor([[0.0, 1, 1]] * 2)
     for boxes, step in ((_BOXES, "a training step"), (_BOXES[:0], "a training step with no objects")):
         labels = Labels(boxes, np.arange(len(boxes)) % len(classes), np.zeros(len(boxes), bool))
         with blaming(f"{step} fails"):

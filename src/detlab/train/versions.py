@@ -20,7 +20,7 @@ def part_versions(run: Run) -> dict[str, int]:
         return {}
     parts = ["images", "loop", f"optimizer/{run.train.optimizer}", f"model/{run.model}", f"loss/{run.box_loss}"]
     parts += [f"model/{switch}" for switch in ("dsg", "msg", "laed") if run.is_on(switch)]
-    parts += [f"distill/{run.distill.method}"] if isinstance(run, Student) else []
+    parts += [f"distill/{method}" for method in run.distill.methods] if isinstance(run, Student) else []
     parts += ["backbone/timm"] if run.timm_name else []
     parts += [f"augment/{step}" for step in run.train.augmentations]
     return {part: RAISED.get(part, 1) for part in parts}
