@@ -59,10 +59,17 @@ stages:
     outs:
       - runs/models/${item.run}-${item.seed}
 
+  # Teachers label `data.unlabelled` for their students.
+  label:
+    cmd: detlab stage label
+    deps: [runs/inputs/label.json, data/curated/record.npz, runs/teachers]
+    outs:
+      - runs/labels: {persist: true}
+
   # DVC cannot look up a student's teacher, so this writes each student the hash of its own.
   resolve:
     cmd: detlab stage resolve
-    deps: [runs/inputs/resolve.json, runs/teachers]
+    deps: [runs/inputs/resolve.json, runs/teachers, runs/labels]
     outs: [runs/lessons]
 
   distill:

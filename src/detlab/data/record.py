@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,6 +77,12 @@ class Split:
             areas=self.areas[rows],
             only_scored=None if self.only_scored is None else self.only_scored[rows],
         )
+
+    def followed_by(self, other: "Split") -> "Split":
+        """For training, which reads no `only_scored`."""
+        columns: dict[str, Any] = {key: np.concatenate([getattr(self, key), getattr(other, key)]) for key in _ARRAYS}
+        columns["starts"] = np.concatenate([self.starts, self.starts[-1] + other.starts[1:]])
+        return Split(**{key: getattr(self, key) + getattr(other, key) for key in _LISTS}, **columns)
 
     def as_ground_truth(self) -> "Split":
         """These images as they are scored."""

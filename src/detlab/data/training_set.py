@@ -3,11 +3,13 @@
 import hashlib
 from pathlib import Path
 
-from detlab.data.record import Dataset
+from detlab.data.record import Dataset, Split
 from detlab.files import value_digest, write_json
 
 FINGERPRINT = "training.json"
 """Beside the record. Trainings depend on this file, so other splits can change without them."""
+BY_TEACHER = "by-teacher"
+"""In a listing, in place of the hash of an image's labels."""
 
 
 def fingerprint(dataset: Dataset) -> str:
@@ -31,8 +33,9 @@ def listing(dataset: Dataset) -> dict[str, str]:
     return found
 
 
-def write_listing(dataset: Dataset, path: Path) -> None:
-    path.write_text("".join(f"{image} {labels}\n" for image, labels in listing(dataset).items()))
+def write_listing(dataset: Dataset, path: Path, unlabelled: Split | None = None) -> None:
+    images = listing(dataset) | dict.fromkeys(unlabelled.digests if unlabelled else (), BY_TEACHER)
+    path.write_text("".join(f"{image} {labels}\n" for image, labels in images.items()))
 
 
 def read_listing(path: Path) -> dict[str, str]:

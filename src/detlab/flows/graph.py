@@ -23,7 +23,7 @@ class Graph:
 
     def needs(self, stage: str) -> list[str]:
         """The stages that must have succeeded. DVC joins all teachers to all students, through `resolve`."""
-        if stage == "resolve":
+        if stage in ("label", "resolve"):
             return [before for before in self.upstream[stage] if kind_of(before) != "teacher"]
         return self.upstream[stage] + ([self._teachers[stage]] if stage in self._teachers else [])
 

@@ -33,6 +33,8 @@ class TrainingInputs(BaseModel):
     """The hash of each source file's statements, where detlab's source is the user's own."""
     data: str | None = None
     """The fingerprint of the training images, their labels and the classes."""
+    unlabelled: str | None = None
+    """The same of the images that its teacher labelled."""
     teacher: str | None = None
     start: str | None = None
     """The hash of the model that it starts from, where that is another run's."""
@@ -40,8 +42,9 @@ class TrainingInputs(BaseModel):
     @property
     def key(self) -> str:
         """The hash of all but the data, then the data's."""
-        rest = value_digest(self.model_dump(exclude={"data"}, exclude_defaults=True))
-        return f"{rest[:20]}-{(self.data or 'none')[:20]}"
+        rest = value_digest(self.model_dump(exclude={"data", "unlabelled"}, exclude_defaults=True))
+        data = value_digest([self.data, self.unlabelled]) if self.unlabelled else self.data
+        return f"{rest[:20]}-{(data or 'none')[:20]}"
 
 
 class Origin(BaseModel):

@@ -14,14 +14,15 @@ import torch
 from detlab.data.record import Dataset
 from detlab.errors import InputError
 from detlab.models.build import build
-from detlab.models.checkpoint import read_checkpoint
-from detlab.models.detector import Detector
 from detlab.stages import curate
+from detlab.stages.label_index import labelling_teachers, uses_labels
+from detlab.stages.unlabelled import Unlabelled
 from detlab.study import devices
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Run, Study
 from detlab.study.train import TrainSettings
 from detlab.train import resume
+from detlab.train.loader import epoch_size
 from detlab.train.precise_bn import MOST_BATCHES
 from detlab.train.trainer import Trainer
 
@@ -47,9 +48,9 @@ class Speed:
     def inference(self, images: int, size: int) -> float:
         return images * size**2 * self.pixel * _INFERENCE_SHARE
 
-    def training(self, recipe: TrainSettings, dataset: Dataset) -> float:
+    def training(self, recipe: TrainSettings, dataset: Dataset, unlabelled: int = 0) -> float:
         """From the stage's start to the stored model."""
-        steps = recipe.epochs * math.ceil(len(dataset.splits["train"]) / recipe.batch)
+        steps = recipe.epochs * math.ceil(epoch_size(len(dataset.splits["train"]), unlabelled) / recipe.batch)
         updates = steps / max(round(recipe.nominal_batch / recipe.batch), 1)
         passes = steps + _INFERENCE_SHARE * min(MOST_BATCHES, steps / 10)  # With precise BN.
         scorings = recipe.epochs // recipe.validate_every if recipe.validate_every else 0
@@ -78,12 +79,6 @@ def _seconds(work: Callable[[], object], device: torch.device) -> float:
     return (now() - started) / calls
 
 
-def _untrained(run: Run, dataset: Dataset, root: Path) -> Detector:
-    if run.is_checkpoint:
-        return read_checkpoint(root / run.model)[0]
-    return build(run.architecture, len(dataset.classes), root)
-
-
 def measure_speed(run: Run, teacher: Run | None, dataset: Dataset, images: Path, root: Path) -> Speed:
     """Compiling takes too long to try, so a compiled run will be quicker than this."""
     batch = run.train.micro_batch or run.train.batch
@@ -97,8 +92,8 @@ def measure_speed(run: Run, teacher: Run | None, dataset: Dataset, images: Path,
     few = train.select([place % batch * len(train) // batch for place in range(batch * (_MOST_CALLS + 1))])
     trainer = Trainer(
         Job("estimate", 0, run.model_copy(update={"train": recipe})),
-        _untrained(run, dataset, root),
-        _untrained(teacher, dataset, root) if teacher else None,
+        build(run.architecture, len(dataset.classes), root),
+        build(teacher.architecture, len(dataset.classes), root) if teacher else None,
         replace(dataset, splits={"train": few}),
         images,
         root=root,
@@ -120,13 +115,15 @@ def estimate(lab: Lab, study: Study, jobs: list[Job]) -> dict[str, float]:
     if dataset is None or not images.is_dir():
         raise InputError("An estimate is timed on the study's own images. Run `dvc repro curate` first.")
     speeds: dict[str, Speed] = {}
+    unlabelled = len(Unlabelled(lab, study.data).images()) if labelling_teachers(study) else 0
     hours = dict.fromkeys((job.stage for job in jobs), 0.0)
     for job in (job for job in jobs if not job.run.is_checkpoint):
         run, recipe = job.run, job.run.train
         network = run.model_dump(exclude={"train", "weights", "seed", "loss", "nwd_constant", "inner_ratio"})
         kind = str([network, recipe.window, recipe.batch, recipe.micro_batch, recipe.optimizer, recipe.freeze])
-        if kind not in speeds:
+        if is_new := kind not in speeds:
             speeds[kind] = measure_speed(run, study.teachers.get(job.teacher or ""), dataset, images, lab.root)
-            print(f"{job.name}: {speeds[kind].training(recipe, dataset) / 3600:.2f} h a seed", file=sys.stderr)
-        hours[job.stage] = speeds[kind].training(recipe, dataset) / 3600
+        hours[job.stage] = speeds[kind].training(recipe, dataset, unlabelled * uses_labels(study, run)) / 3600
+        if is_new:
+            print(f"{job.name}: {hours[job.stage]:.2f} h a seed", file=sys.stderr)
     return hours

@@ -44,6 +44,9 @@ def _changes(
         yield f"{', '.join(names[:_MOST_NAMES])}{more} changed"
     if had.data and had.data != trainings.data:
         yield _data_change(lab.model(job), dataset())
+    taught = trainings.from_teacher(job) if job.teacher else {}
+    if taught.get("teacher") == had.teacher and taught.get("unlabelled", "none") != (had.unlabelled or "none"):
+        yield "the unlabelled images that it learns from changed"
     teacher = study.jobs_of(job.teacher)[0] if job.teacher else None
     for other, digest, role in ((teacher, had.teacher, "teacher"), (parent_of(lab, study, job), had.start, "start")):
         if other and (found := trainings.digest(other)) != digest:
@@ -55,13 +58,14 @@ def _differing(before: dict[str, object] | dict[str, str], after: dict[str, obje
 
 
 def _data_change(model: Path, dataset: "Dataset | None") -> str:
-    from detlab.data.training_set import listing, read_listing
+    from detlab.data.training_set import BY_TEACHER, listing, read_listing
 
     if dataset is None:
         return "the data has to be fetched again, and may have changed"
     if ModelCard.read(model).classes != dataset.classes:
         return "the classes changed"
     before, after = read_listing(model / TRAINED_ON) if (model / TRAINED_ON).is_file() else {}, listing(dataset)
+    before = {image: labels for image, labels in before.items() if labels != BY_TEACHER}
     counts = {
         "new {}": len(after.keys() - before.keys()),
         "{} removed": len(before.keys() - after.keys()),

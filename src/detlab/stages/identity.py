@@ -1,10 +1,11 @@
 """Decides whether a model has to be trained, for the stages, `plan`, the flow and the report alike."""
 
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from detlab.files import content_digest, remove
 from detlab.models.model_card import TrainingInputs
+from detlab.stages.label_index import LabelIndex, images_digest, uses_labels
 from detlab.stages.model_store import ModelStore, key_of, origin_in
 from detlab.stages.parents import parent_of
 from detlab.stages.recipe import model_digest, recipe
@@ -52,11 +53,23 @@ class Trainings:
         """What a student or a later run takes from this job."""
         return model_digest(folder) if (folder := self.model(job)) else None
 
+    @cached_property
+    def _labels(self) -> dict[str, tuple[str, str]]:
+        index = LabelIndex.read(self.lab)
+        return index.teachers if index.images == images_digest(self.lab, self.study.data) else {}
+
+    def from_teacher(self, job: Job) -> dict[str, str | None]:
+        """What a student takes from its teacher: the model, and perhaps labels. None for what is not made yet."""
+        found = {"teacher": (digest := self.digest(self.study.jobs_of(str(job.teacher))[0]))}
+        if uses_labels(self.study, job.run):
+            found["unlabelled"] = self._labels[digest][1] if digest and digest in self._labels else None
+        return found
+
     def fresh_inputs(self, job: Job) -> TrainingInputs | None:
         """What the job would be trained from now; None while its data, its teacher or its parent is missing."""
         needs = {} if job.run.is_checkpoint else {"data": self.data}
         if job.teacher:
-            needs["teacher"] = self.digest(self.study.jobs_of(job.teacher)[0])
+            needs |= self.from_teacher(job)
         if parent := parent_of(self.lab, self.study, job):
             needs["start"] = self.digest(parent)
         return None if None in needs.values() else recipe(self.lab, self.study, job).model_copy(update=needs)
@@ -73,7 +86,11 @@ class Trainings:
     def _on_earlier_data(self, job: Job, wanted: TrainingInputs) -> TrainingInputs | None:
         for folder in filter(None, (self.lab.model(job), self.store.on_any_data(wanted.key))):
             had = origin.inputs if (origin := origin_in(folder)) else None
-            if had and had.model_copy(update={"data": wanted.data}).key == wanted.key:
+            if (
+                had
+                and bool(had.unlabelled) == bool(wanted.unlabelled)
+                and had.model_copy(update=wanted.model_dump(include={"data", "unlabelled"})).key == wanted.key
+            ):
                 return had
         return None
 
@@ -86,7 +103,7 @@ class Trainings:
 
     def kept(self, job: Job) -> Path | None:
         """The job's model in the store, whatever it was called when it was trained."""
-        return self.store.find(key) if (key := self.key(job)) else None
+        return self.store.find(wanted) if (wanted := self.key(job)) else None
 
 
 def key(lab: Lab, study: Study, job: Job) -> str:

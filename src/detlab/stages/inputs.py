@@ -16,7 +16,7 @@ from detlab.study.schema import Study
 from detlab.study.statements import code_digest, statements
 
 TRAININGS = ("teacher", "train", "distill")
-SINGLE = ("fetch", "curate", "resolve", "start", "evaluate", "export", "report")
+SINGLE = ("fetch", "curate", "label", "resolve", "start", "evaluate", "export", "report")
 """The stages that have one file of inputs."""
 STAGES = ("check", *SINGLE, *TRAININGS, "benchmark", "publish")
 SNAPSHOT = "study.json"
@@ -30,8 +30,8 @@ def describe(lab: Lab, study: Study, stage: str, *args: str) -> dict[str, Any]:
     module = module_of(stage)
     if stage in TRAININGS:
         return dict(module.inputs(lab, study, *args))
-    # `curate` needs the images, which a clone may lack, so an upgrade runs it again only by its own version number.
-    code = own_code_digest(lab, module.__name__) if stage == "curate" else code_digest(module.__name__)
+    # These two need images, which a clone may lack, so an upgrade runs them again only by their own version numbers.
+    code = own_code_digest(lab, module.__name__) if stage in ("curate", "label") else code_digest(module.__name__)
     return {"code": code, "settings": module.inputs(lab, study, *args)}
 
 

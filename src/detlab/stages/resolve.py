@@ -1,20 +1,20 @@
-"""Writes each student the hash of its own teacher, so that a changed teacher retrains its students and no others."""
+"""Writes each student the hash of its own teacher and labels, so that a change retrains its students and no others."""
 
 from detlab.files import json_text, replacing
 from detlab.stages.identity import Trainings
+from detlab.stages.label_index import uses_labels
 from detlab.study.lab import Lab
 from detlab.study.schema import Study
 
 
-def inputs(lab: Lab, study: Study) -> dict[str, str]:
-    return {name: student.teacher for name, student in study.students.items()}
+def inputs(lab: Lab, study: Study) -> dict[str, tuple[str, bool]]:
+    return {name: (student.teacher, uses_labels(study, student)) for name, student in study.students.items()}
 
 
 def render(trainings: Trainings) -> dict[str, str]:
     """The text of each file. The list keeps the folder from being empty, which DVC warns of."""
     study = trainings.study
-    digests = {name: trainings.digest(study.jobs_of(name)[0]) for name in study.teachers}
-    files = {f"{name}.json": json_text(digests[student.teacher]) for name, student in study.students.items()}
+    files = {f"{name}.json": json_text(trainings.from_teacher(study.jobs_of(name)[0])) for name in study.students}
     return files | {"students.txt": "\n".join(["The students:", *study.students, ""])}
 
 

@@ -79,7 +79,7 @@ def check_against_data(trainings: Trainings, dataset: "Dataset | None" = None) -
 def _without_data(model: Path) -> str | None:
     origin = origin_in(model)
     had = origin.inputs if origin else None
-    return had.model_copy(update=dict.fromkeys(("data", "teacher", "start"))).key if had else None
+    return had.model_copy(update=dict.fromkeys(("data", "unlabelled", "teacher", "start"))).key if had else None
 
 
 def run(lab: Lab, study: Study, name: str, seed: str | None = None) -> None:
@@ -88,9 +88,10 @@ def run(lab: Lab, study: Study, name: str, seed: str | None = None) -> None:
     wanted = trainings.fresh_inputs(job) if forced else trainings.inputs(job)
     if wanted is None:
         waiting = next((other for other in upstream(lab, study, job) if not trainings.model(other)), None)
-        cause = f"'{waiting.name}', which it learns from, has not finished" if waiting else "the data is not curated"
+        undone = "data.unlabelled is not labelled" if trainings.data else "the data is not curated"
+        cause = f"'{waiting.name}', which it learns from, has not finished" if waiting else undone
         raise InputError(f"{job.label}: {cause}. Run `dvc repro` again.")
-    if job.teacher and wanted.teacher != read_json(lab.teacher_hashes / f"{job.name}.json"):
+    if job.teacher and trainings.from_teacher(job) != read_json(lab.teacher_hashes / f"{job.name}.json"):
         raise InputError(f"{job.label}: its teacher '{job.teacher}' has changed. Run `dvc repro` again.")
     folder = lab.resume / f"{job.label}-{wanted.key}"
     if "RANK" not in os.environ:

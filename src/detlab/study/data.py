@@ -96,6 +96,9 @@ class DataSettings(SourceSettings):
     merge: dict[Name, SourceSettings] = Field(
         {}, description="More sources, each under a name of your choice. Classes are merged by name"
     )
+    unlabelled: list[Annotated[str, Field(min_length=1)]] = Field(
+        [], description="Folders, images or videos without labels. Each teacher labels them for its students"
+    )
     demo: DemoSettings = Field(default_factory=DemoSettings, description="The scenes of `source: demo`")
     keep_copy: bool = Field(False, description="Copy the data into the lab, so that `dvc push` and `pull` carry it")
     subset: SubsetSettings = Field(default_factory=SubsetSettings, description="A seeded part of the data")
@@ -121,6 +124,11 @@ class DataSettings(SourceSettings):
         path = PurePath(self.source)
         first = path.parent.name if path.name.lower() in ("data.yaml", "dataset.yaml") else None
         return " + ".join([self.fiftyone_name or first or path.name, *self.merge])
+
+    @field_validator("unlabelled", mode="before")
+    @classmethod
+    def _list_one_path(cls, paths: object) -> object:
+        return [] if paths is None else [paths] if isinstance(paths, str) else paths
 
     @field_validator("flight")
     @classmethod

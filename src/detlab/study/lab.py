@@ -71,6 +71,11 @@ class Lab:
         return self.root / "excluded.txt"
 
     @property
+    def searches(self) -> Path:
+        """Holds the trials of each `detlab search`, for the report; under git."""
+        return self.root / "searches"
+
+    @property
     def fetched(self) -> Path:
         return self.root / "data/fetched"
 
@@ -95,6 +100,11 @@ class Lab:
     def teacher_hashes(self) -> Path:
         """Holds the hash of each student's teacher."""
         return self.root / "runs/lessons"
+
+    @property
+    def labels(self) -> Path:
+        """Holds the teachers' labels for `data.unlabelled`."""
+        return self.root / "runs/labels"
 
     def start(self, folder: str) -> Path:
         """Names the model that a training starts from, if that is another run's."""

@@ -43,17 +43,21 @@ class Manifest(msgspec.Struct, kw_only=True):
 
 def scan(location: Location, memory: Path | None, remember: bool = True) -> dict[str, str]:
     """Each file's hash, or an empty string for a dead link. Only files changed since `memory` was saved are read."""
+    return hash_changed(location.root, list_files(location), memory, remember)
+
+
+def hash_changed(root: Path, files: Sequence[str], memory: Path | None, remember: bool = True) -> dict[str, str]:
     try:
         known = msgspec.msgpack.decode(memory.read_bytes(), type=dict[str, tuple[Stamp, str]]) if memory else {}
     except (FileNotFoundError, msgspec.DecodeError):
         known = {}
     settled = time.time_ns() - _SETTLED_NS
-    stamps = {file: _stamp(location.root / file) for file in list_files(location)}
+    stamps = {file: _stamp(root / file) for file in files}
     digests = {
         file: known[file][1] if file in known and known[file][0] == stamp else "" for file, stamp in stamps.items()
     }
     if changed := [file for file, stamp in stamps.items() if stamp and not digests[file]]:
-        digests |= hash_files(location.root, changed)
+        digests |= hash_files(root, changed)
         if memory and remember:
             kept = {file: (stamp, digests[file]) for file, stamp in stamps.items() if stamp and stamp[0] < settled}
             with replacing(memory) as draft:

@@ -93,6 +93,12 @@ One = str | PathLike[str] | NDArray[Any] | Files
 Source = One | Iterable[One]
 
 
+def media_files(source: Path) -> list[Path]:
+    """The images and videos in a folder, or the one that `source` is."""
+    files = _walk(source, set()) if source.is_dir() else [source]
+    return [file for file in files if _ends(file, (*IMAGE_SUFFIXES, *video.SUFFIXES)) and file.is_file()]
+
+
 def _ends(file: Path, suffixes: Iterable[str]) -> bool:
     return file.suffix.lower() in suffixes
 

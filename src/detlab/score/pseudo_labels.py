@@ -1,0 +1,54 @@
+"""Turns a teacher's detections on unlabelled images into labels (pseudo-labelling)."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from detlab.data.record import ANY_CLASS, Detections, Split
+from detlab.score import matching
+from detlab.score.matching import Floats
+from detlab.score.thresholds import choose_threshold, judge
+from detlab.study.operating_point import OperatingGoal
+
+UNSURE_SHARE = 0.5
+"""A box that scores between this share of its class's threshold and the threshold is neither object nor background."""
+SAME_OBJECT = 0.5
+"""Of two boxes with this IoU, only the more confident becomes a label."""
+_FEWEST_OBJECTS = 10
+
+
+def class_thresholds(labelled: Split, predicted: Detections, class_count: int) -> Floats | None:
+    """Each class's confidence with the best F1 on labelled images; None if the teacher finds nothing there.
+
+    A class with too few objects gets the threshold of all classes together.
+    """
+    found, matches = judge(labelled, predicted)
+    order = np.argsort(-found.scores, kind="stable")
+    hits, scores, labels = matches[order] >= 0, found.scores[order], found.labels[order]
+    objects = np.bincount(labelled.labels[~labelled.ignored], minlength=class_count)
+    if (overall := choose_threshold(hits, scores, int(objects.sum()), OperatingGoal(), 0)) is None:
+        return None
+    thresholds = np.full(class_count, overall.confidence)
+    for label in np.flatnonzero(objects >= _FEWEST_OBJECTS):
+        own = labels == label
+        thresholds[label] = (
+            choose_threshold(hits[own], scores[own], objects[label], OperatingGoal(), 0) or overall
+        ).confidence
+    return thresholds
+
+
+def pseudo_labels(images: Split, predicted: Detections, thresholds: Floats) -> Split:
+    """`images` with the confident boxes as objects, and the doubtful ones as ignored regions."""
+    found = matching.best_first(
+        matching.take(predicted, predicted.scores >= UNSURE_SHARE * thresholds[predicted.labels])
+    )
+    found = matching.take(found, found.boxes[:, 2:].min(1) >= 1)
+    sure = found.scores >= thresholds[found.labels]
+    return replace(
+        images,
+        starts=np.searchsorted(found.images, np.arange(len(images) + 1)),
+        boxes=found.boxes.round(1),
+        labels=np.where(sure, found.labels, ANY_CLASS),
+        ignored=~sure,
+        areas=found.boxes[:, 2:].round(1).prod(1),
+    )
