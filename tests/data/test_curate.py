@@ -30,10 +30,7 @@ def tally(card):
 
 
 def reopened(lab, study):
-    from detlab.data.browse.fiftyone_dataset import Catalogue
-
-    key = curate.catalogue_key(lab.curated, lab.images(study.data))
-    return Catalogue.reopen(curate.catalogue_name(lab, study), key)
+    return curate.catalogue_of(lab, study, lab.curated)
 
 
 def test_the_real_sample_loses_its_known_faults_and_validation_stays(samples, lab, study_of):
@@ -81,7 +78,7 @@ def test_every_fault_is_fixed_in_training_only_and_counted(made, lab, study_of):
         ("flight-in-val", "train", "reported"): 1,
         ("copy-of-test", "val", "reported"): 1,
     }
-    with curate.open_database(lab, afresh=False):
+    with curate.open_database(lab):
         samples = reopened(lab, study).samples
         for finding in card.findings:
             assert set(finding.images) <= set(samples.load_saved_view(finding.title).values("file"))
@@ -92,7 +89,7 @@ def test_every_fault_is_fixed_in_training_only_and_counted(made, lab, study_of):
     assert tally(card)["near-val", "train", "reported"] == tally(card)["near-test", "train", "reported"] == 1
 
 
-def test_the_same_data_gives_the_same_bytes_anywhere_and_no_server_is_left(made, lab, study_of, tmp_path, monkeypatch):
+def test_the_same_data_gives_the_same_bytes_anywhere_and_needs_no_server(made, lab, study_of, tmp_path, monkeypatch):
     root = made.write("coco")
     curated(lab, study_of(root))
     before = psutil.Process().children()
@@ -100,7 +97,7 @@ def test_the_same_data_gives_the_same_bytes_anywhere_and_no_server_is_left(made,
     other = Lab(tmp_path / "other")
     curated(other, study_of(shutil.copytree(root, tmp_path / "elsewhere")))
     assert path_digest(other.curated) == path_digest(lab.curated)
-    assert (other.state / "fiftyone/mongo/WiredTiger").is_file()
+    assert not (other.state / "fiftyone").exists()
     assert psutil.Process().children() == before
 
 
@@ -144,7 +141,7 @@ def test_tags_reach_the_exclusions_file_and_the_next_record(made, lab, study_of)
     dataset, card = curated(lab, study)
     assert list(made.plain(dataset)["train"]) == ["a", "c"]
     assert tally(card) == {("excluded", "train", "dropped"): 1, ("idle-exclusion", None, "reported"): 1}
-    with curate.open_database(lab, afresh=False):
+    with curate.open_database(lab):
         from detlab.data.browse.app import Exclusions
 
         catalogue = reopened(lab, study)
@@ -168,7 +165,7 @@ def test_predictions_are_shown_worst_first(made, lab, study_of):
     dataset, _ = curated(lab, study)
     hit, stray, faint = [10, 20, 40, 35, 0.9, 3], [70, 5, 90, 25, 0.8, 1], [1, 1, 5, 5, 0.1, 1]
     found = Detections.gather([np.array([hit, stray, faint]), np.empty((0, 6)), np.array([stray])])
-    with curate.open_database(lab, afresh=False):
+    with curate.open_database(lab):
         from detlab.data.browse.mistakes import show_predictions
 
         for confidence, false_in_d in ((0.25, 0), (0.05, 1)):

@@ -161,7 +161,7 @@ def test_a_fiftyone_dataset_is_read_by_name_and_may_be_absent_elsewhere(
 ):
     root, study = made.write("yolo"), study_of("fiftyone:street scenes")
     monkeypatch.setenv("HOME", str(made.folder))
-    with curate.open_database(lab, afresh=False):
+    with curate.open_database(lab):
         import fiftyone as fo
 
         dataset = fo.Dataset("street scenes", persistent=True)

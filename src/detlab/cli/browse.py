@@ -28,7 +28,6 @@ def run(args: Namespace) -> None:
     import numpy as np
 
     from detlab.data.browse.database import check_port
-    from detlab.data.curation.data_card import DataCard
     from detlab.data.record import Dataset, Detections
     from detlab.errors import InputError
     from detlab.stages import curate
@@ -49,19 +48,11 @@ def run(args: Namespace) -> None:
     check_port(args.port)
     # A plain `kill` should save the last tags too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with curate.open_database(lab, afresh=False):
+    with curate.open_database(lab):
         from detlab.data.browse.app import Exclusions, serve
-        from detlab.data.browse.fiftyone_dataset import Catalogue
         from detlab.data.browse.mistakes import show_predictions
 
-        name, key = curate.catalogue_name(lab, study), curate.catalogue_key(lab.curated, root)
-        if (catalogue := Catalogue.reopen(name, key)) is None:
-            print("Rebuilding the database from the curated files.")
-            findings = DataCard.read(lab.curated).findings
-            catalogue = Catalogue.build(name, dataset, root, study.data.flight)
-            for finding in findings:
-                catalogue.tag(finding)
-            catalogue.seal(findings, key)
+        catalogue = curate.catalogue_of(lab, study, lab.curated)
         views = [
             show_predictions(catalogue, dataset, label, Detections(**np.load(file)), args.confidence)
             for label, file in files.items()

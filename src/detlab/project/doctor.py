@@ -65,7 +65,7 @@ def _database() -> Check:
     if machine.MONGODB.get():
         return Check("MongoDB", True, f"the server in {machine.MONGODB.name}, which was not contacted")
     found = mongodb.find_mongod()
-    return Check("MongoDB", found is not None, str(found or f"no working mongod. {mongodb.FIX}"))
+    return Check("MongoDB", found is not None, str(found or f"`detlab browse` needs one. {mongodb.FIX}"), False)
 
 
 def _space(name: str, folder: Path, fix: str) -> Check:

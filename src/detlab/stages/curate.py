@@ -1,4 +1,4 @@
-"""Turns the fetched files into the dataset record and its card, and loads both into FiftyOne."""
+"""Turns the fetched files into the dataset record and its card, and loads both into a team's FiftyOne."""
 
 import platform
 from contextlib import AbstractContextManager
@@ -17,6 +17,7 @@ from detlab.study.schema import Study
 from detlab.study.sources import COPY, files_of, sources_of
 
 if TYPE_CHECKING:
+    from detlab.data.browse.fiftyone_dataset import Catalogue
     from detlab.data.curation.data_card import Finding
     from detlab.data.curation.intake import Intake
     from detlab.data.record import Dataset
@@ -31,6 +32,7 @@ def inputs(lab: Lab, study: Study) -> dict[str, Any]:
     """Settings at their default are left out, so that a new setting does not make this stage run again."""
     fetched = {"source": True, "download": True}
     left_out: dict[str, Any] = {**fetched, "demo": True, "keep_copy": True, "merge": {"__all__": fetched}}
+    left_out["unlabelled"] = True
     settings = study.data.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
     return settings | {"version": VERSION, "excluded": sorted(read_exclusions(lab.exclusions))}
 
@@ -60,14 +62,10 @@ def run(lab: Lab, study: Study) -> None:
         )
         card.write(draft)
         _verify(lab, data, manifest)
-        if lab.root == lab.home:  # An experiment's temporary copy is never browsed.
-            with open_database(lab, afresh=True):
-                from detlab.data.browse.fiftyone_dataset import Catalogue
-
-                catalogue = Catalogue.build(catalogue_name(lab, study), intake.dataset, root, data.flight)
-                for finding in findings:
-                    catalogue.tag(finding)
-                catalogue.seal(findings, catalogue_key(draft, root))
+        # `detlab browse` fills the lab's own database when it is needed. An experiment's copy is never browsed.
+        if machine.MONGODB.get() and lab.root == lab.home:
+            with open_database(lab):
+                catalogue_of(lab, study, draft)
     for line in [*card.notes, *findings]:
         print(line)
     for name, kept in card.kept_counts.items():
@@ -91,19 +89,29 @@ def _curate(lab: Lab, data: DataSettings, files: dict[str, str], root: Path) -> 
     return intake, dataset, intake.findings + findings
 
 
-def open_database(lab: Lab, afresh: bool) -> AbstractContextManager[None]:
+def open_database(lab: Lab) -> AbstractContextManager[None]:
     from detlab.data.browse.database import connected
 
-    return connected(lab.state / "fiftyone", afresh)
+    return connected(lab.state / "fiftyone")
 
 
-def catalogue_name(lab: Lab, study: Study) -> str:
-    """A team's database holds the catalogues of many labs."""
-    return f"{study.name[:60]}-{value_digest([platform.node(), str(lab.root)])[:8]}"
+def catalogue_of(lab: Lab, study: Study, curated: Path) -> "Catalogue":
+    """The FiftyOne dataset of these curated files, built if the open database lacks it."""
+    from detlab.data.browse.fiftyone_dataset import Catalogue
+    from detlab.data.curation.data_card import DataCard
+    from detlab.data.record import Dataset
 
-
-def catalogue_key(curated: Path, root: Path) -> str:
-    return value_digest([path_digest(curated), str(root)])
+    # A team's database holds the catalogues of many labs.
+    name, root = f"{study.name[:60]}-{value_digest([platform.node(), str(lab.root)])[:8]}", lab.images(study.data)
+    key = value_digest([path_digest(curated), str(root)])
+    if (catalogue := Catalogue.reopen(name, key)) is None:
+        print("Loading the curated files into FiftyOne.")
+        findings = DataCard.read(curated).findings
+        catalogue = Catalogue.build(name, Dataset.load(curated / UNCURATED), root, study.data.flight)
+        for finding in findings:
+            catalogue.tag(finding)
+        catalogue.seal(findings, key)
+    return catalogue
 
 
 def _verify(lab: Lab, data: DataSettings, manifest: Manifest) -> None:

@@ -13,7 +13,6 @@ from filelock import FileLock, Timeout
 
 from detlab.data.mongodb import LOOPBACK, serving
 from detlab.errors import InputError
-from detlab.files import remove
 from detlab.study import machine
 
 _OUT_OF_DISK_SPACE = 14031
@@ -51,10 +50,10 @@ def own_home(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def connected(folder: Path, afresh: bool) -> Iterator[None]:
-    """Use the team's MongoDB, or else run one in `folder`: an empty one if `afresh`."""
+def connected(folder: Path) -> Iterator[None]:
+    """Use the team's MongoDB, or else run one in `folder`."""
     with ExitStack() as stack:
-        address = machine.MONGODB.get() or stack.enter_context(_local_server(folder, afresh))
+        address = machine.MONGODB.get() or stack.enter_context(_local_server(folder))
         stack.enter_context(_environment(**{machine.MONGODB.name: address}))
         with own_home(folder):
             import fiftyone
@@ -91,15 +90,13 @@ def _disconnect() -> None:
 
 
 @contextmanager
-def _local_server(folder: Path, afresh: bool) -> Iterator[str]:
+def _local_server(folder: Path) -> Iterator[str]:
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(folder / "mongo.lock", timeout=0))
             files = folder / "mongo"
-            if afresh:
-                remove(files)
         except Timeout:
-            # `detlab browse`, or another experiment, has the lab's database open.
+            # Another `detlab browse` has the lab's database open.
             files = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mongo-", dir=folder)))
         yield stack.enter_context(serving(files))
