@@ -148,7 +148,7 @@ def test_an_export_merges_timms_batch_norms_and_keeps_the_decoding_in_fp32(make,
     assert facts.problems == facts.not_in_tensorrt == []
     written = onnx.load(file).graph
     assert "BatchNormalization" not in {node.op_type for node in written.node}
-    # INT8 leaves out only the six last convolutions, two for each level.
-    assert precisions(file)["fp32"] == (6 if precision == "int8" else 0)
+    # INT8 leaves out the five first convolutions and the six last, two for each level.
+    assert precisions(file)["fp32"] == (11 if precision == "int8" else 0)
     (bins,) = (onnx.numpy_helper.to_array(each) for each in written.initializer if list(each.dims) == [1, 16, 1, 1])
     assert (bins.dtype, tuple(bins.ravel())) == (np.float32, WIDE_BINS)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 
 import onnx
@@ -71,3 +72,16 @@ def precisions(path: Path) -> Counter[str]:
     kinds = {tensor.name: "fp16" for tensor in graph.initializer if tensor.data_type == TensorProto.FLOAT16}
     kinds |= {node.output[0]: "int8" for node in graph.node if node.op_type == "DequantizeLinear"}
     return Counter(kinds.get(node.input[1], "fp32") for node in learned(graph))
+
+
+def mobile_stem(graph: GraphProto) -> list[NodeProto]:
+    """In timm's MobileNets and their kin, the convolutions before the first depthwise one. Else none.
+
+    Their channels differ so much in range that INT8 costs several points of AP there.
+    """
+    convolutions = [node for node in graph.node if node.op_type == "Conv"]
+    if not convolutions or "conv_stem" not in convolutions[0].name:
+        return []
+    return list(
+        takewhile(lambda node: all(each.name != "group" or each.i == 1 for each in node.attribute), convolutions)
+    )

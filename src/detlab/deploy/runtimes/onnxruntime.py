@@ -1,5 +1,6 @@
 """ONNX Runtime, on a CPU or through CUDA."""
 
+import logging
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
@@ -100,6 +101,11 @@ class Runner(base.Runner):
         return +Counter(int8=integer, fp32=stored.total() - integer)
 
 
+def _is_not_advice(record: logging.LogRecord) -> bool:
+    """The quantiser asks, on the root logger, for a pre-processing that the export has already done."""
+    return "pre-processing before quantization" not in str(record.msg)
+
+
 class Runtime(base.Runtime):
     suffix, kind, runner = ".onnx", "onnx", Runner
 
@@ -125,17 +131,21 @@ class Runtime(base.Runtime):
         from detlab.deploy.export import graph
         from detlab.deploy.export.sample_images import CalibrationReader
 
+        stem = graph.mobile_stem(model.graph)
+        logging.getLogger().addFilter(_is_not_advice)
         quantize_static(
             model,
             file,
             CalibrationReader(calibration, description.frame),
             # Its integer kernels round their output too, which would leave the logits 256 values.
-            nodes_to_exclude=[node.name for node in graph.head(model.graph)],
+            nodes_to_exclude=[node.name for node in (*stem, *graph.head(model.graph))],
             op_types_to_quantize=["Conv", "Gemm"],
             per_channel=True,
             activation_type=QuantType.QUInt8,
             # Seven-bit weights cannot saturate the sums of a CPU that lacks VNNI.
             reduce_range=True,
+            # Such a network also has rare outliers, so its ranges are the mean of each image's and not the widest.
+            extra_options={"CalibMovingAverage": bool(stem)},
         )
 
     def notes(self, target: Target, facts: "ExportFacts") -> list[str]:
