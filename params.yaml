@@ -1,4 +1,4 @@
-# A whole study in a few minutes on a laptop: does distillation help YOLO11n on generated aerial scenes?
+# A whole study in a few minutes on a laptop: does a teacher help YOLO11n learn generated aerial scenes in three epochs?
 # Every setting is described in docs/study.md. `detlab plan` checks this file and shows what would run.
 format: 1
 name: demo
@@ -7,37 +7,40 @@ data:
   source: demo  # demo, visdrone, coco, or a folder
 
 train:  # every run inherits these, and may override them under its own `train`
-  epochs: 14
+  epochs: 3
   image_size: 128
-  batch: 16
-  nominal_batch: 16
-  optimizer: adamw
-  lr: 0.004
+  batch: 8
+  nominal_batch: 8
+  optimizer: muon
+  lr: 0.008
   momentum: 0.9
-  warmup_epochs: 1
+  schedule: trapezoid
+  warmup_epochs: 0.5
+  cls: 1.0
+  mosaic: 0
   scale: 0.25
-  close_mosaic: 3
-  validate_every: 7
+  translate: 0
+  saturation: 0.4
+  brightness: 0.3
+  validate_every: 3
 
-seeds: [0, 1]
+seeds: [0, 1, 2, 3]
 
 teachers:
-  yolo11s: {model: yolo11s}
+  detlab-n: {model: detlab-n, pretrained: false, train: {epochs: 9}}
 
 runs:
   yolo11n: {model: yolo11n}
 
 students:
-  yolo11n-mgd: {model: yolo11n, teacher: yolo11s, distill: {method: mgd, alpha: 0.3}}
+  distilled: {model: yolo11n, teacher: detlab-n}
 
 tables:
-  distillation: {baseline: yolo11n, rows: [yolo11n-mgd]}
+  distillation: {baseline: yolo11n, rows: [distilled]}
 
-exports: [yolo11n-mgd]  # exported and timed, at the first seed
+exports: [distilled]  # exported and timed, at the first seed
 
 targets:
   cpu: {runtime: onnxruntime, precision: fp32}
-  cpu-fp16: {runtime: onnxruntime, precision: fp16}
-  openvino: {runtime: openvino, precision: fp32}
   openvino-int8: {runtime: openvino, precision: int8, calibration_images: 64}
   t4: {runtime: tensorrt, precision: fp16, device: Tesla T4}  # "not measured" until the lab runs on one

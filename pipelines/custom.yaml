@@ -14,6 +14,7 @@ train:
   optimizer: muon
   lr: 0.008
   momentum: 0.9
+  schedule: trapezoid
   warmup_epochs: 1
   cls: 1.0
   mosaic: 0.5
@@ -24,7 +25,7 @@ teachers: {}
 students: {}
 
 runs:
-  detlab-n: {model: detlab-n, train: {backbone_lr: 0.125}}
+  detlab-n: {model: detlab-n, train: {freeze: 3, backbone_lr: 0.04}}
 
 exports: [detlab-n]
 

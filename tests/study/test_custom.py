@@ -9,9 +9,10 @@ import pytest
 from detlab.data.formats import read_dataset
 from detlab.errors import InputError
 from detlab.models import published
-from detlab.project.custom import choices, latency, starts
+from detlab.project.custom import choices, starts
 from detlab.project.custom.writing import custom_study
 from detlab.project.estimate import Speed
+from detlab.project.latency import Stopwatch
 from detlab.study.reading import validate, yaml
 from detlab.study.schema import Study
 
@@ -49,7 +50,7 @@ def test_small_objects_get_more_pixels_crops_and_a_finer_level_and_a_setting_of_
 
 
 def test_a_latency_limits_the_input_and_becomes_a_limit_of_the_registry(write, monkeypatch):
-    monkeypatch.setattr(latency, "_latency", lambda run, size, *_: 40 * (size / 640) ** 2)
+    monkeypatch.setattr(Stopwatch, "untrained", lambda _, run, precision: 40 * (run.train.image_size / 640) ** 2)
     study, _ = write("bccd", hours=8, latency_ms=12)
     assert (study.train.image_size, study.registry.max_latency_ms) == (320, {"cpu": 12})
     with pytest.raises(InputError, match="even at 64 pixels"):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from detlab.errors import InputError
 from detlab.stages.recipe import first_defaults, flat_settings
 from detlab.study.presets import compose
-from detlab.study.reading import read_study
+from detlab.study.reading import read_study, validate, yaml
 from detlab.study.schema import Student
 from detlab.study.train import TrainSettings
 
@@ -95,3 +95,8 @@ def test_every_setting_has_its_first_default_on_record():
     """Add a new setting to that file, and never change a line of it: every stored model's identity rests on them."""
     settings = flat_settings(Student(model="yolo11n", teacher="any"))
     assert {key for key, _, _ in settings} - {"model"} == first_defaults().keys()
+
+
+@pytest.mark.parametrize(("text", "layers"), [("[0, 1, 4]", [0, 1, 4]), ("0", []), ("2", [0, 1]), ("neck", ["neck"])])
+def test_frozen_layers_are_read_from_yaml(text, layers):
+    assert validate(TrainSettings, yaml().load(f"freeze: {text}"), "params.yaml").freeze == layers

@@ -109,7 +109,8 @@ def _pip(command: str, *arguments: str | Path) -> bool:
 
 def _install_exactly(pins: list[str], scratch: Path) -> None:
     (scratch / "pins.txt").write_text("\n".join(pins))
-    if not _pip("install", "--no-deps", "--requirement", scratch / "pins.txt"):
+    # Compiling every module would take most of the time, and Python compiles those that are used.
+    if not _pip("install", "--no-deps", "--no-compile", "--requirement", scratch / "pins.txt"):
         sys.exit("detlab: the locked packages could not be installed. pip's message is above.")
 
 

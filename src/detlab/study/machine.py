@@ -66,6 +66,9 @@ def quieten_libraries() -> None:
         "YOLO_CONFIG_DIR": str(cache_folder()),
         "YOLO_VERBOSE": "false",
     }
+    if "OMP_WAIT_POLICY" not in os.environ:
+        # OpenMP's idle threads spin 30 times as long by default, which starves the working ones on a busy machine.
+        defaults["GOMP_SPINCOUNT"] = "10000"
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
     # Ultralytics falls back to /tmp or the working folder where its own folder's parent is missing.

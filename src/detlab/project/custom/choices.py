@@ -1,17 +1,19 @@
 """Chooses the input size, the recipe, the seeds and the epochs that a dataset, a machine and a budget allow."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from detlab.data.record import Dataset
-from detlab.project.custom.latency import largest_size
 from detlab.project.custom.starts import OURS, Runs
 from detlab.project.custom.survey import Survey, whole_strides
 from detlab.project.estimate import Speed, measure_speed
+from detlab.project.latency import SMALLEST, Stopwatch
 from detlab.study import devices
 from detlab.study.reading import validate
-from detlab.study.schema import Run
+from detlab.study.schema import Run, Study
+from detlab.study.targets import Target, Timing
 
 DEFAULT_HOURS = 2.0
 USED_SHARE = 0.9
@@ -22,6 +24,7 @@ CROP, CLEAR_OBJECT, SMALL_OBJECT = 256, 24, 20
 ENOUGH_EPOCHS, FEW_EPOCHS = 40, 10
 OTHER_STAGES_SECONDS, EXPORT_SECONDS = 70.0, 20.0
 """Start-up of the stages that do not train, and of one export on one target."""
+_TIMED = Target(runtime="onnxruntime", timing=Timing(runs=40))
 
 
 @dataclass
@@ -38,6 +41,7 @@ class Choices:
 class Chooser:
     """`pinned` is the part of the study that the user has set, which the other choices are fitted around."""
 
+    study: Study
     dataset: Dataset
     images: Path
     runs: Runs
@@ -61,7 +65,8 @@ class Chooser:
             "optimizer": ("muon", "in a short training it gets further than SGD or AdamW"),
             "lr": (0.008, "for Muon"),
             "momentum": (0.9, "for Muon"),
-            "warmup_epochs": (1 if epochs > 3 else 0.25, "short, as the training is"),
+            "schedule": ("trapezoid", "the rate stays high for half of the steps, and ends near zero"),
+            "warmup_epochs": (1 if epochs >= ENOUGH_EPOCHS else 0.25, "short, as the training is"),
             "cls": (1.0, "twice the usual weight, since the classes are learnt last"),
             "validate_every": (max(epochs // 4, 1) if epochs >= ENOUGH_EPOCHS else 0, "the curve chooses nothing"),
         }
@@ -103,7 +108,8 @@ class Chooser:
         largest, limit = min(native, max(needed, 640)), ""
         for name in self.runs.settings if latency_ms else ():
             assert latency_ms
-            fits = largest_size(lambda size: self._run(name, size), largest, latency_ms, self.dataset, self.images)  # noqa: B023
+            watch = Stopwatch(self.study, _TIMED, self.dataset, self.images, Path())
+            fits, _ = watch.largest_size(partial(self._run, name), range(SMALLEST, largest + 1, 32), "fp32", latency_ms)
             largest, limit = fits, f"the largest within {latency_ms:g} ms" if fits < largest else limit
         return list(range(largest, min(largest, 256) - 1, -32)), min(needed, largest), limit
 

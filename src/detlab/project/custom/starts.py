@@ -1,5 +1,6 @@
 """The runs of a custom study. Their starting weights are fetched now, so that the study then runs offline."""
 
+import json
 import sys
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +13,8 @@ from detlab.study.machine import cache_folder
 from detlab.study.schema import Run
 
 OURS, BASELINE = "detlab-n", "yolo11n"
-BACKBONE_LR = 0.125
+FINE_TUNING = {"freeze": 3, "backbone_lr": 0.04}
+"""For a pretrained backbone. Its first three parts reach stride 4."""
 
 
 @dataclass
@@ -58,14 +60,14 @@ def choose_runs(start: str) -> Runs:
         if _has_backbone():
             runs.add(
                 OURS,
-                "its backbone is pretrained on ImageNet, and learns more slowly than the rest",
+                "pretrained on ImageNet: its first layers stay as they are, and the rest of its backbone learns slowly",
                 model=OURS,
-                train={"backbone_lr": BACKBONE_LR},
+                train=FINE_TUNING,
             )
         else:
             runs.leave_out(
                 f"{OURS} is left out, since its backbone could not be downloaded. With a network, add the run "
-                f"`{OURS}: {{model: {OURS}, train: {{backbone_lr: {BACKBONE_LR}}}}}`."
+                f"`{OURS}: {{model: {OURS}, train: {json.dumps(FINE_TUNING)}}}`."
             )
     if start == "published":
         name, recipe = f"{BASELINE}-coco", {"optimizer": "adamw", "lr": 0.001}

@@ -51,7 +51,7 @@ def custom_study(
             raise InputError(f"--data: {data} holds no dataset. `detlab inspect` says what it finds there.")
         runs, targets = choose_runs(start), _targets()
         print("Timing this machine", file=sys.stderr)
-        chooser = Chooser(dataset, lab.images(study.data), runs, len(targets), pinned)
+        chooser = Chooser(study, dataset, lab.images(study.data), runs, len(targets), pinned)
         choices = chooser.choose(hours, latency_ms)
     text = _text(preset["data"], chooser.survey, runs, targets, choices, latency_ms)
     took = f"{choices.hours:.1f} hours" if choices.hours >= 1.5 else f"{choices.hours * 60:.0f} minutes"
