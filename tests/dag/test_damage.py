@@ -61,7 +61,6 @@ def test_truncated_results_and_a_killed_stages_leftovers_are_fixed_without_train
         truncate(lab.root / name)
     for folder in (*folders, "runs", "reports"):
         (lab.root / folder / ".draft-0000-killed").write_text("half")
-    shutil.rmtree(lab.root / ".detlab/fiftyone")
 
     assert not {stage for stage in lab.repro("report") if stage.startswith("train@")}
     assert stored(lab, *folders) == before

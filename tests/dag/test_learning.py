@@ -3,9 +3,9 @@ import json
 STUDY = """
 data: {source: replaced, allow_leaks: true}
 train:
-  {epochs: 200, image_size: 480, batch: 2, nominal_batch: 2, optimizer: adamw, lr: 0.004, momentum: 0.9,
-   warmup_epochs: 10, mosaic: 0, scale: 0, translate: 0, flip: 0, hue: 0, saturation: 0, brightness: 0,
-   validate_every: 0}
+  {epochs: 70, image_size: 480, batch: 2, nominal_batch: 2, optimizer: muon, lr: 0.008, momentum: 0.9, cls: 1.0,
+   schedule: trapezoid, warmup_epochs: 3, mosaic: 0, scale: 0, translate: 0, flip: 0, hue: 0, saturation: 0,
+   brightness: 0, validate_every: 0}
 seeds: [0]
 teachers: {}
 runs:

@@ -1,6 +1,7 @@
 """A user's checkpoint, model YAML and block, through the stages."""
 
 import json
+import shutil
 
 import torch
 from ultralytics.nn.tasks import DetectionModel
@@ -54,3 +55,12 @@ def test_a_checkpoint_with_other_classes_teaches_and_starts_a_model_with_a_users
     assert "given.pt" in json.loads((lab.root / "runs/models/mine-0/model.json").read_text())["origin"]["transferred"]
     (lab.root / "blocks.py").write_text(BLOCKS + "EDITED = True\n")
     assert {stage for stage in lab.waiting() if "@" in stage} == {"distill@mine-0", "benchmark@cpu"}
+
+    # A stored model is a row like a checkpoint: scored once, at its own size, and never trained.
+    shutil.copytree(lab.root / "runs/models/mine-0", lab.root / "kept/mine")
+    lab.set("teachers={}", "students={}", "exports=[]", "seeds=[3, 4]", "train.image_size=128")
+    lab.set("runs.old={model: kept/mine}")
+    assert lab.trained("report") == set()
+    (row,) = json.loads((lab.root / "reports/results.json").read_text())["summaries"]
+    assert (row["name"], row["seeds"]) == ("old", [3]) and "at 64 px" in row["caveats"]
+    assert lab.weights("old-3") == (lab.root / "kept/mine/model.safetensors").read_bytes()

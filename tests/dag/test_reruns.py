@@ -21,7 +21,7 @@ def trainings(stages):
 def finished(new_lab):
     lab = new_lab()
     assert trainings(lab.waiting()) == TRAININGS
-    assert lab.repro() == TRAININGS | AFTER | {"curate", "resolve"}
+    assert lab.repro() == TRAININGS | AFTER | {"curate", "label", "resolve"}
     return lab
 
 
@@ -40,8 +40,8 @@ def tracked_runs(lab):
 def test_the_chain_ends_in_results_for_every_run_and_export(finished):
     results = json.loads((finished.root / "reports/results.json").read_text())
     assert {(run["name"], run["seed"], run["teacher"], run["protocol"]) for run in results["runs"]} == {
-        ("first", 0, None, "visdrone"),
-        ("second", 0, None, "visdrone"),
+        ("first", 7, None, "visdrone"),
+        ("second", 7, None, "visdrone"),
         ("plain", 0, None, "visdrone"),
         ("of-first", 0, "first", "visdrone"),
         ("of-second", 0, "second", "visdrone"),

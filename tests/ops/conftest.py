@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 TINY = ["train.epochs=1", "train.image_size=64", "train.batch=4", "train.validate_every=0", "seeds=[0]"]
-ONE_RUN = ["teachers={}", "runs={small: {model: net.yaml}}", "students={}", "tables={}", "exports=[small]"]
+ONE_RUN = ["name=demo", "teachers={}", "runs={small: {model: net.yaml}}", "students={}", "tables={}", "exports=[small]"]
 NET = """
 reg_max: 4
 backbone: [[-1, 1, Conv, [8, 3, 2]], [-1, 1, Conv, [16, 3, 2]], [-1, 1, Conv, [16, 3, 2]], [-1, 1, C2f, [16]]]
@@ -110,7 +110,7 @@ def tiny_lab():
 
     def tiny_lab(folder, *settings, data=None):
         timing = "targets={cpu: {runtime: onnxruntime, timing: {runs: 5, warmup: 1}}}"
-        lab = create_lab(folder, compose("demo", data, [*TINY, *ONE_RUN, timing, *settings]))
+        lab = create_lab(folder, compose("demo-papers", data, [*TINY, *ONE_RUN, timing, *settings]))
         (lab.root / "net.yaml").write_text(NET)
         return lab
 

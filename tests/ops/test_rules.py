@@ -5,12 +5,12 @@ import pytest
 from detlab.deploy.benchmark.result import BatchTiming, ExportResult, Latency
 from detlab.errors import InputError
 from detlab.flows.deployments import read_deployments
-from detlab.flows.local import default_jobs, training_shares
 from detlab.flows.ray.placement import MODEL_LABEL, Node, request
 from detlab.stages import publish
 from detlab.study.lab import Lab
 from detlab.study.registry import RegistrySettings
 from detlab.study.schema import Study
+from detlab.study.shares import default_jobs, training_shares
 from detlab.tracking.credentials import redact, split_login
 from detlab.tracking.registry.checks import Comparison, own_checks, relative_checks
 from detlab.tracking.registry.decisions import Decision, champions_in_order

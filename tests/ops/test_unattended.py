@@ -114,11 +114,11 @@ def test_a_schedule_fires_and_leaves_a_challenger_with_its_run(up, until):
     assert up.mlflow.get_model_version("demo", "1").run_id == training.info.run_id
 
     stages = {"check", "fetch", "curate", "train@small-0", "resolve", "evaluate", "export", "report", "publish"}
-    until(lambda: set(up.prefect.tasks(first)) == {*stages, "benchmark@cpu"}, 60)
+    until(lambda: set(up.prefect.tasks(first)) == {*stages, "label", "benchmark@cpu"}, 60)
     ship = results["ship"]
     assert up.mlflow.get_model_version("demo", "1").tags["detlab.run"] == f"{ship['run']}-{ship['seed']}"
     assert f"Ship {ship['file']}" in up.prefect.logs(first)
-    assert "small-0  epoch 16/16" in up.prefect.logs(first)
+    assert "small-0  epoch 16/16" in up.prefect.logs(first) and "is empty" not in up.prefect.logs(first)
     assert (up.lab.reports / "tables/summary.md").read_text() in up.prefect.artifact(first)
     assert f"{up.address['MLflow']}/#/experiments/{training.info.experiment_id}" in up.prefect.artifact(first)
 

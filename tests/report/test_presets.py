@@ -56,7 +56,7 @@ def test_every_rows_model_builds(name, tmp_path):
         assert shape == (1, 4 + 3), row
         teacher = getattr(run, "teacher", None)
         if teacher:
-            assert pair_maps(strides[row], strides[teacher], run.distill), row
+            assert pair_maps(strides[row], strides[teacher], run.distill.terms[0].parts), row
         # Without this, the check would download starting weights.
         offline = run.model_copy(update={"pretrained": False, "weights": None})
         check_run(row, offline, study.teachers.get(teacher), tmp_path, study)

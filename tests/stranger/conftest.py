@@ -48,10 +48,8 @@ def installed(tmp_path_factory, run):
 @pytest.fixture
 def stranger(installed, tmp_path):
     """Variables for a user of that environment."""
-    from detlab.data.mongodb import find_mongod
-
     (home := tmp_path / "Zoë's home").mkdir()
     (home / ".gitconfig").write_text("[user]\nname = Test\nemail = test@example.com\n")
-    path = os.pathsep.join([str(installed / "bin"), os.environ["PATH"], str(find_mongod().parent)])
+    path = os.pathsep.join([str(installed / "bin"), os.environ["PATH"]])
     kept = {name: os.environ[name] for name in ("OMP_NUM_THREADS", "DETLAB_DEVICE")}
     return kept | {"HOME": str(home), "PATH": path, "LANG": "C.UTF-8", "ASKED_FOR": str(tmp_path / "asked-for")}

@@ -1,6 +1,6 @@
 """Write what a deployment needs for one export: its files, labels, layout, thresholds and a Triton model.
 
-Example: detlab bundle yolo11n-mgd --target t4 --out bundle
+Example: detlab bundle distilled --target t4 --out bundle
 """
 
 from argparse import ArgumentParser, Namespace
@@ -10,8 +10,8 @@ JSON = True
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", nargs="?", help="one of the study's `exports`; needed where it has several")
-    parser.add_argument("--target", help="one of the study's `targets`; by default the first that gives a file")
+    parser.add_argument("run", nargs="?", help="one of the study's `exports`; by default the one to ship")
+    parser.add_argument("--target", help="one of the study's `targets`; by default the one to ship")
     parser.add_argument("--out", type=Path, default=Path("bundle"), metavar="DIR", help="the folder to write")
     parser.add_argument("--allow-failed", action="store_true", help="bundle an export that failed its checks")
 
@@ -19,6 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> dict[str, object]:
     from detlab.deploy.bundle import write_bundle
     from detlab.errors import InputError, nearest
+    from detlab.report.results import RESULTS, Results
     from detlab.stages.export_results import results
     from detlab.study.lab import Lab
     from detlab.study.reading import read_study
@@ -28,8 +29,9 @@ def run(args: Namespace) -> dict[str, object]:
     study = read_study(lab.params)
     runs = [job.name for job in study.exported_jobs]
     targets = [name for name, target in study.targets.items() if target.runtime != "torch"]
-    name = args.run or (runs[0] if len(runs) == 1 else "")
-    target = args.target or next(iter(targets), "")
+    ship = Results.read(lab.reports).ship if (lab.reports / RESULTS).is_file() and not args.run else None
+    name = args.run or (runs[0] if len(runs) == 1 else ship.run if ship else "")
+    target = args.target or (ship.target if ship and ship.target in targets else next(iter(targets), ""))
     if name not in runs:
         raise InputError(f"Name one of the runs under `exports` in params.yaml. {nearest(name, runs)}")
     if target not in targets:

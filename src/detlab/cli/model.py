@@ -38,6 +38,8 @@ def run(args: argparse.Namespace) -> Any:
         raise InputError(f"--classes must be 1 or more, not {args.classes}.")
     if args.image_size is not None and (args.image_size < 64 or args.image_size % 32):
         raise InputError(f"--image-size must be a multiple of 32, from 64 up, not {args.image_size}.")
+    if "/" in args.name and not Path(args.name).exists():
+        raise InputError(f"{args.name} does not exist. Give a model's name, or the path of a model.")
     document = {"model": args.name}
     assign(document, args.set)
     settings = validate(ModelSettings, document, "--set")

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from detlab.errors import InputError
 from detlab.models.built_in import BUILDERS, TIMM_YOLO, modifiers
-from detlab.models.checkpoint import read_checkpoint
 from detlab.models.detector import DenseDetector, Detector
 from detlab.models.plugin import Plugin, Registration, blaming, import_part, load_plugin
 from detlab.models.specs import check_spec, read_spec
@@ -25,7 +24,9 @@ def build(settings: ModelSettings, class_count: int, root: Path | None = None) -
     """
     root = root or Path()
     if settings.is_checkpoint:
-        return read_checkpoint(root / settings.model)[0].train()
+        from detlab.models.stored import load_finished  # It builds a stored model's architecture with this function.
+
+        return load_finished(settings, root)[0].train()
     detector = _architecture(settings, class_count, load_plugin(settings.plugin, root), root)
     if (settings.is_on("laed") or settings.loss) and not isinstance(detector, DenseDetector):
         raise InputError(f"{settings.model} has its own head and losses. Remove `laed` and `loss`.")

@@ -13,9 +13,11 @@ from torch import Tensor
 from detlab.errors import InputError
 from detlab.files import write_json
 from detlab.models.build import build
+from detlab.models.checkpoint import read_checkpoint
 from detlab.models.detector import Detector, Part
 from detlab.models.model_card import WEIGHTS, ModelCard
 from detlab.models.yolo import Yolo
+from detlab.study.model import ModelSettings
 
 PLUGIN = "plugin.py"
 TRAINING_PLUGIN = "training_plugin.py"
@@ -66,6 +68,12 @@ def load(folder: Path, trust: bool = False) -> tuple[Detector, ModelCard]:
         ) from None
     detector.class_names = card.classes
     return detector.eval(), card
+
+
+def load_finished(settings: ModelSettings, root: Path) -> tuple[Detector, ModelCard]:
+    """The model that a run names and does not train. Like a plugin, code that the study names is trusted."""
+    path = root / settings.model
+    return load(path, trust=True) if settings.is_stored else read_checkpoint(path)
 
 
 def read_weights(folder: Path) -> tuple[dict[str, Tensor], list[Part]]:

@@ -83,8 +83,8 @@ def _obstacle(findings: Findings, pair: Pair) -> str | None:
     # A seed that fails is seldom a typical one.
     if any(findings.missing_of(name) for name in pair):
         return "seeds are missing"
-    # A teacher is one model, and is judged as one. Any other run stands for a recipe, which one seed cannot judge.
-    if len(findings.study.seeds) == 1 and not any(name in findings.study.teachers for name in pair):
+    # One seed cannot judge a recipe.
+    if len(findings.study.seeds) == 1 and not any(map(findings.study.is_single, pair)):
         return "one seed"
     return None
 

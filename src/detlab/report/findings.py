@@ -1,6 +1,6 @@
 """Everything that a report is made from. None of it needs the images or torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from detlab.deploy.benchmark.result import ExportResult
 from detlab.files import read_json
 from detlab.models.model_card import GRADIENTS, HISTORY, WEIGHTS, Origin
 from detlab.report.results import Missing
+from detlab.report.search_record import SearchRecord
 from detlab.score.error_analysis import ErrorAnalysis
 from detlab.score.examples import ERROR_ANALYSIS
 from detlab.score.influence import INFLUENCE, groups_of
@@ -76,6 +77,7 @@ class Findings:
     missing: list[Missing]
     exports: list[ExportResult]
     examples: Path | None
+    searches: list[SearchRecord] = field(default_factory=list)
 
     @property
     def protocol(self) -> Protocol:

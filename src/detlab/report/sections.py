@@ -13,6 +13,7 @@ from detlab.report import (
     grid_charts,
     learning_charts,
     pictures,
+    search_section,
     tabulation,
 )
 from detlab.report.findings import Findings, Scored
@@ -207,6 +208,7 @@ def sections(findings: Findings, results: Results, ranked: list[str], focus: lis
         ("audit", "Audit"): _audit(results.audit) if results.audit else [],
         ("test", "Test split"): [Block(sheets=[test])] if test.rows else [],
         ("speed", "Speed"): _speed(results, styles),
+        ("search", "Search"): search_section.blocks(findings.searches, results.protocol),
         ("thresholds", "Thresholds"): _thresholds(findings, results, focus[0]) if focus else [],
         ("failures", "Why it fails"): _failures(findings, results, focus, styles) if focus else [],
         ("training", "Training"): _training(findings, results, styles),

@@ -45,11 +45,13 @@ def freeze(lab: Lab, study: Study) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         for path in set(folder.iterdir()) - wanted:
             move_aside(lab, path)
+        if not any(path.parent == folder for path in wanted):
+            (folder / ".none").mkdir()  # DVC warns of an empty folder at every stage. This leaves its hash the same.
     start.prepare(lab, study)
     # This `dvc repro` still follows the dependencies that dvc.yaml had when it began, and they must exist.
-    for folder in dag.set_starts(lab, parent_folders(lab, study)).values():
-        if (lab.root / folder).parent in (lab.teachers, lab.models) and lab.root / folder not in wanted:
-            (lab.root / folder).mkdir(exist_ok=True)
+    for parent in dag.set_starts(lab, parent_folders(lab, study)).values():
+        if (folder := lab.root / parent).parent in (lab.teachers, lab.models) and folder not in wanted:
+            folder.mkdir(exist_ok=True)
 
 
 def _models(lab: Lab) -> list[Path]:

@@ -22,7 +22,7 @@ FOLDER_OF_EXAMPLES = "examples"
 
 
 def inputs(lab: Lab, study: Study) -> dict[str, Any]:
-    return {"evaluate": study.evaluate.model_dump(mode="json"), "jobs": [job.label for job in study.jobs]}
+    return {"evaluate": study.evaluate.model_dump(mode="json"), "jobs": [job.label for job in study.scored_jobs]}
 
 
 def model_digest(folder: Path) -> str:
@@ -102,8 +102,8 @@ def run(lab: Lab, study: Study) -> None:
     for path in (*lab.scores.glob("*"), *scorer.early.glob("*")):
         if not is_intact(path):
             remove(path)
-    scorer.score(study.jobs, lab.scores)
-    found = {FOLDER_OF_EXAMPLES: scorer.examples()} | {job.label: scorer.scores(job) for job in study.jobs}
+    scorer.score(study.scored_jobs, lab.scores)
+    found = {FOLDER_OF_EXAMPLES: scorer.examples()} | {job.label: scorer.scores(job) for job in study.scored_jobs}
     for name, folder in found.items():
         if folder and folder.parent == scorer.early:
             with replacing(lab.scores / name) as draft:

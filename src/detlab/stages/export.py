@@ -29,14 +29,14 @@ VALIDATION = "validation"
 PACKED = "packed.json"
 
 
-def forms(study: Study) -> list[Form]:
-    needed = [form_of(target) for target in study.targets.values()]
+def forms(study: Study, job: Job) -> list[Form]:
+    needed = [form_of(target.for_run(job.name)) for target in study.targets.values()]
     return sorted({*needed, *(form.onnx for form in needed if form.onnx)}, key=lambda form: form.name)
 
 
 def packing(study: Study) -> dict[str, Any]:
     """What has to lie beside the exports, so that a target can be built and measured without the dataset."""
-    targets = study.targets.values() if study.exports else []
+    targets = [target.for_run(name) for target in study.targets.values() for name in study.exports]
     calibrated = (target for target in targets if target.precision == "int8" and get_runtime(target.runtime).builds)
     return {
         "calibrations": sorted({target.calibration_images for target in calibrated}),
@@ -49,8 +49,8 @@ def packing_key(lab: Lab, study: Study) -> str:
 
 
 def inputs(lab: Lab, study: Study) -> dict[str, Any]:
-    jobs, names = [job.label for job in study.exported_jobs], [form.name for form in forms(study)]
-    return {"jobs": jobs, "forms": names, "evaluate": study.evaluate.scoring()} | packing(study)
+    names = {job.label: [form.name for form in forms(study, job)] for job in study.exported_jobs}
+    return {"forms": names, "evaluate": study.evaluate.scoring()} | packing(study)
 
 
 @lru_cache(4)
@@ -113,7 +113,7 @@ class Export:
 
 
 def exports(lab: Lab, study: Study) -> list[Export]:
-    return [Export(lab, study, job, form) for job in study.exported_jobs for form in forms(study)]
+    return [Export(lab, study, job, form) for job in study.exported_jobs for form in forms(study, job)]
 
 
 class _Work:
@@ -136,7 +136,7 @@ class _Work:
     def unfinished(self, job: Job) -> list[tuple[Export, Record | None]]:
         """Each with its record where the file itself is current, and only what lies beside it is not."""
         key, found = scores_key(self.lab, self.study), []
-        for export in (Export(self.lab, self.study, job, form) for form in forms(self.study)):
+        for export in (Export(self.lab, self.study, job, form) for form in forms(self.study, job)):
             record = export.record if is_intact(export.folder) else None
             same_list = _trained_on(export.folder) == _trained_on(self.lab.model(job))
             if not (record and record.scores_under(key) and same_list):

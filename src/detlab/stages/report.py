@@ -7,6 +7,7 @@ from detlab.deploy.benchmark.result import ExportResult
 from detlab.errors import InputError
 from detlab.files import content_digest, read_json
 from detlab.models.model_card import CARD, ModelCard
+from detlab.report.search_record import read_searches
 from detlab.stages import curate, export_results, fetch
 from detlab.stages.evaluate import Scorer
 from detlab.stages.identity import Trainings, resume_folder
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 def inputs(lab: Lab, study: Study) -> dict[str, Any]:
     limits = study.registry.model_dump(mode="json", include={"max_latency_ms", "latency_figure", "max_size_mb"})
     data = {"title": study.data.title, "flight": study.data.flight}
-    return study.model_dump(mode="json") | {"data": data, "registry": limits}
+    searches = [search.model_dump(mode="json") for search in read_searches(lab, study)]
+    return study.model_dump(mode="json") | {"data": data, "registry": limits, "search": searches}
 
 
 def _why_missing(trainings: Trainings, job: Job) -> "Reason":
@@ -42,7 +44,7 @@ def gather(lab: Lab, study: Study, data_is_current: bool = True) -> "Findings":
     from detlab.score.result import RunResult
 
     scorer, trainings, scored, missing = Scorer(lab, study), Trainings(lab, study), [], []
-    for job in study.jobs:
+    for job in study.scored_jobs:
         scores = scorer.scores(job) if trainings.is_finished(job) else None
         if scores and (origin := ModelCard.read(lab.model(job)).origin):
             scored.append(Scored(RunResult.read(scores), origin, lab.model(job), scores))
@@ -58,7 +60,7 @@ def gather(lab: Lab, study: Study, data_is_current: bool = True) -> "Findings":
     if not lab.record.is_file():
         return Findings(study, None, scored, missing, exports, None)
     data = Curated(Dataset.load(lab.record), content_digest(lab.record), lab.curated, trainings.data, data_is_current)
-    return Findings(study, data, scored, missing, exports, scorer.examples())
+    return Findings(study, data, scored, missing, exports, scorer.examples(), read_searches(lab, study))
 
 
 def _write(lab: Lab, study: Study, data_is_current: bool = True) -> "Results":
@@ -77,7 +79,7 @@ def run_early(lab: Lab, study: Study, score: bool) -> None:
     """For a study that is part done. New scores go outside runs/, where `evaluate` later finds them."""
     from detlab.report.closing import closing_lines
 
-    if score and (finished := list(filter(Trainings(lab, study).is_finished, study.jobs))):
+    if score and (finished := list(filter(Trainings(lab, study).is_finished, study.scored_jobs))):
         scorer = Scorer(lab, study)
         try:
             with devices.using(devices.torch_device()):

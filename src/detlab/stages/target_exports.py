@@ -27,7 +27,7 @@ class TargetExport:
 
     @property
     def target(self) -> Target:
-        return self.study.targets[self.name]
+        return self.study.targets[self.name].for_run(self.job.name)
 
     @property
     def runtime(self) -> Runtime:

@@ -11,15 +11,15 @@ from detlab.data.training_set import write_listing
 from detlab.files import content_digest, read_json, replacing, value_digest, write_json
 from detlab.models import stored
 from detlab.models.build import build
-from detlab.models.checkpoint import read_checkpoint
 from detlab.models.detector import Detector
 from detlab.models.model_card import FIRST_BATCH, GRADIENTS, HISTORY, TRAINED_ON, ModelCard, Origin, TrainingInputs
 from detlab.models.starting_weights import load_starting_weights
 from detlab.stages import inputs
 from detlab.stages.identity import BEGUN_WITH, STORED, Trainings
+from detlab.stages.label_index import teacher_labels
 from detlab.stages.model_store import ModelStore, contents_digest
 from detlab.stages.parents import parent_of
-from detlab.stages.recipe import source_of
+from detlab.stages.recipe import given_size, source_of
 from detlab.stages.training_curve import curve_scorer
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study
@@ -36,8 +36,8 @@ def train_model(trainings: Trainings, job: Job, wanted: TrainingInputs, folder: 
     dataset, size = Dataset.load(lab.record), job.run.train.image_size
     origin = _origin(lab, study, job, wanted, dataset)
     if job.run.is_checkpoint:
-        given, card = read_checkpoint(lab.root / job.run.model)
-        # It teaches at the study's size, so it is scored and exported at that size too.
+        given, card = stored.load_finished(job.run, lab.root)
+        size = given_size(job.run) or card.image_size
         _store(lab, job, given, card.model_copy(update={"origin": origin, "image_size": size}), None)
         return
 
@@ -51,7 +51,8 @@ def train_model(trainings: Trainings, job: Job, wanted: TrainingInputs, folder: 
         print(f"{job.label}  {origin.transferred}")
     images = lab.images(study.data)
     validate = curve_scorer(dataset, images, study.evaluate, size)
-    trainer = Trainer(job, detector, teacher, dataset, images, validate, lab.root)
+    unlabelled = teacher_labels(lab, study.data, wanted.teacher) if wanted.teacher and wanted.unlabelled else None
+    trainer = Trainer(job, detector, teacher, dataset, images, validate, lab.root, unlabelled)
     origin.hardware, origin.precision = str(trainer.hardware), trainer.hardware.precision
     if not trainer.leads:
         for _ in trainer.train(folder):
@@ -103,13 +104,16 @@ def _origin(lab: Lab, study: Study, job: Job, wanted: TrainingInputs, dataset: D
 def _store(lab: Lab, job: Job, detector: Detector, card: ModelCard, trained: tuple[Trainer, Path] | None) -> None:
     assert card.origin
     with replacing(lab.model(job)) as draft:
-        draft.mkdir()
-        stored.save(draft, detector, card, lab.root)
+        if job.run.is_stored:  # With its plugin, and the list of images that it trained on.
+            shutil.copytree(lab.root / job.run.model, draft, copy_function=shutil.copyfile)
+            card.write(draft)
+        else:
+            stored.save(draft, detector, card, lab.root)
         write_json(draft / HISTORY, trained[0].history if trained else [])
         write_json(draft / GRADIENTS, trained[0].gradient_norms if trained else {})
         if trained:
             shutil.copyfile(trained[1], draft / FIRST_BATCH)
-            write_listing(Dataset.load(lab.record), draft / TRAINED_ON)
+            write_listing(Dataset.load(lab.record), draft / TRAINED_ON, trained[0].unlabelled)
         saved = ModelCard.read(draft)
         saved.origin = card.origin.model_copy(update={"contents": contents_digest(draft)})
         saved.write(draft)

@@ -36,6 +36,19 @@ def _plain(value: Any) -> Any:
     return json.loads(json.dumps(value))
 
 
+def add_entries(params: Path, text: str, new: dict[str, dict[str, Any]]) -> None:
+    """Write `text` to params.yaml, with these entries at the end of each section."""
+    try:
+        for section, entries in new.items():
+            text = _added(text, section, entries)
+        validate(Study, yaml().load(text), SOURCE)
+    except YAMLError:
+        raise InputError(
+            f"{SOURCE} cannot be added to as it is laid out. Start each section on its own line."
+        ) from None
+    write_text(params, text)
+
+
 def _added(text: str, section: str, new: dict[str, Any]) -> str:
     """The text with entries at the end of a section. A YAML writer would move the comments that follow them."""
     document, lines = yaml().load(text), text.rstrip("\n").split("\n")
@@ -70,7 +83,7 @@ def _meaning(run: Run) -> dict[str, Any]:
     switches = {switch: run.is_on(switch) for switch in ("dsg", "msg", "msnfca", "psienet", "laed")}
     meaning: dict[str, Any] = {**run.model_dump(), **switches, "loss": run.box_loss, "backbone": run.timm_name}
     if isinstance(run, Student):
-        meaning["distill"] |= {"alpha": run.distill.weight, "maps": run.distill.parts}
+        meaning["distill"] |= run.distill.meaning
     return meaning
 
 
@@ -119,16 +132,8 @@ def add_grid(params: Path, axes: list[str], base: str, table: str) -> dict[str, 
     rows.pop(base, None)
     if not rows:
         raise InputError(f"Every run of this grid is the same as '{base}'. Give other values.")
-    text = params.read_text(encoding="utf-8-sig")
-    try:
-        for section, entries in (new | {"tables": {table: {"baseline": base, "rows": list(rows)}}}).items():
-            text = _added(text, section, entries)
-        validate(Study, yaml().load(text), SOURCE)
-    except YAMLError:
-        raise InputError(
-            f"{SOURCE} cannot be added to as it is laid out. Start each section on its own line."
-        ) from None
-    write_text(params, text)
+    new["tables"] = {table: {"baseline": base, "rows": list(rows)}}
+    add_entries(params, params.read_text(encoding="utf-8-sig"), new)
     return rows
 
 
@@ -148,10 +153,14 @@ def keep_tables(document: CommentedMap, names: list[str]) -> None:
         if name not in study.tables:
             raise InputError(f"--table: there is no table '{name}'. {nearest(name, study.tables)}")
     needed = {member for name in names for member in study.tables[name].members}
+    needed |= {study.registry.first_champion} if study.registry.first_champion else set()
     needed |= {student.teacher for name, student in study.students.items() if name in needed}
     _keep(document, "tables", set(names))
     for section in RUN_SECTIONS:
         _keep(document, section, needed)
+    for target in document["targets"].values():
+        for name in target.get("runs", {}).keys() - needed:
+            del target["runs"][name]
     for listed in (document.get("exports", []), document.get("evaluate", {}).get("test", [])):
         for name in [name for name in listed if name not in needed]:
             listed.remove(name)

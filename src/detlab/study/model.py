@@ -35,7 +35,8 @@ _LOSS_SETTINGS = {
 class ModelSettings(Section):
     model: str = Field(
         min_length=1,
-        description="A registered name, an Ultralytics model YAML, or a checkpoint (teachers only). "
+        description="A registered name, an Ultralytics model YAML, or a finished model, which is not trained: a `.pt` "
+        "checkpoint, or the path of a stored model's folder, with a `/` in it. "
         "A run with a `backbone` may leave it out, and is then `detlab-n`",
     )
     plugin: str | None = Field(
@@ -103,6 +104,16 @@ class ModelSettings(Section):
             return given
         settings = ({"model": "detlab-n"} if given.get("backbone") else {}) | given
         return {"levels": [8, 16, 32]} | settings if str(settings.get("model")) in DETLAB_NETS else settings
+
+    @field_validator("model")
+    @classmethod
+    def _refuse_exports(cls, model: str) -> str:
+        if PurePath(model).suffix.lower() in (".onnx", ".engine", ".xml"):
+            raise ValueError(
+                "a study exports its models itself, so name the checkpoint or stored model that this file was made "
+                "from. To compare with the file as it is, use `detlab eval`."
+            )
+        return model
 
     @field_validator("backbone")
     @classmethod
@@ -184,7 +195,12 @@ class ModelSettings(Section):
 
     @property
     def is_checkpoint(self) -> bool:
-        return PurePath(self.model).suffix.lower() == ".pt"
+        """Whether `model` is a finished model: Ultralytics' checkpoint, or a stored model's folder."""
+        return PurePath(self.model).suffix.lower() == ".pt" or self.is_stored
+
+    @property
+    def is_stored(self) -> bool:
+        return "/" in self.model and not self.is_yaml and PurePath(self.model).suffix.lower() != ".pt"
 
     @property
     def is_yaml(self) -> bool:

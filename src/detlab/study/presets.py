@@ -33,7 +33,9 @@ def shipped_dag() -> str:
     return dag.with_starts((SHIPPED / "dvc.yaml").read_text(encoding="utf-8"), {})
 
 
-def compose(name: str, data: Path | str | None = None, assignments: Sequence[str] = (), tables: Sequence[str] = ()) -> str:
+def compose(
+    name: str, data: Path | str | None = None, assignments: Sequence[str] = (), tables: Sequence[str] = ()
+) -> str:
     """A preset's text with the user's changes, comments kept."""
     if name not in presets():
         raise InputError(f"There is no study '{name}'. {nearest(name, presets())}")

@@ -32,6 +32,9 @@ class RegistrySettings(Section):
     max_class_drop: NonNegativeFloat | None = Field(
         5.0, description="The points of AP that it may lose in any one class; null for no such check"
     )
+    first_champion: Name | None = Field(
+        None, description="A run, such as the model in use today, that becomes the champion where there has been none"
+    )
     auto_promote: bool = Field(False, description="Make a challenger that passes every check the champion at once")
     regression: PositiveFloat = Field(
         0.2, description="The weekly timing flags a champion whose latency has grown by more than this share"

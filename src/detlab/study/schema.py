@@ -15,6 +15,7 @@ from detlab.study.evaluate import EvaluateSettings
 from detlab.study.model import ModelSettings
 from detlab.study.operating_point import OperatingGoal
 from detlab.study.registry import RegistrySettings
+from detlab.study.search import SearchSettings
 from detlab.study.tables import Paper, Table
 from detlab.study.targets import Target
 from detlab.study.train import TrainSettings
@@ -49,10 +50,19 @@ class Student(Run):
 
     @model_validator(mode="after")
     def _refuse_unknown_method(self) -> Self:
-        if (method := self.distill.method) not in DISTILL_METHODS and not self.plugin:
-            hint = nearest(method, DISTILL_METHODS)
-            raise ValueError(f"distill.method: '{method}' is not built in, and the run has no `plugin`. {hint}")
+        for method in self.distill.methods:
+            if method not in DISTILL_METHODS and not self.plugin:
+                hint = nearest(method, DISTILL_METHODS)
+                raise ValueError(f"distill.method: '{method}' is not built in, and the run has no `plugin`. {hint}")
+        if (self.distill.teacher_size or self.train.image_size) < self.train.image_size:
+            raise ValueError(f"distill.teacher_size is less than the student's {self.train.image_size}. Raise it.")
         return self
+
+    @property
+    def teacher_zoom(self) -> float:
+        """How much larger the teacher's sample is than the student's. Both are whole multiples of 32 pixels."""
+        wanted = (self.distill.teacher_size or self.train.image_size) / self.train.image_size
+        return round(self.train.window * wanted / 32) * 32 / self.train.window
 
 
 @dataclass(frozen=True)
@@ -83,6 +93,10 @@ class Job:
         return f"{'distill' if self.teacher else 'train'}@{self.label}"
 
 
+def _is_finished(model: Any) -> bool:
+    return isinstance(model, str) and ModelSettings.model_construct(model=model).is_checkpoint
+
+
 class Study(Section):
     format: Literal[1] = Field(1, description="The version of this file's format")
     name: Name = Field("study", description="Names the report and the MLflow experiment")
@@ -91,7 +105,7 @@ class Study(Section):
     evaluate: EvaluateSettings = Field(default_factory=EvaluateSettings, description="How every model is scored")
     seeds: list[Seed] = Field(min_length=1, description="Each run and student is trained once for each")
     teachers: dict[Name, Teacher] = Field(description="Models that students learn from")
-    runs: dict[Name, Run] = Field(description="Models trained on their own")
+    runs: dict[Name, Run] = Field(description="Models trained on their own, and finished models to compare them with")
     students: dict[Name, Student] = Field(description="Models trained under a teacher")
     tables: dict[Name, Table] = Field({}, description="Comparisons for the report")
     paper: Paper | None = Field(None, description="The paper that the report audits")
@@ -100,6 +114,7 @@ class Study(Section):
     operating_point: OperatingGoal = Field(
         default_factory=OperatingGoal, description="How the confidence threshold is chosen"
     )
+    search: SearchSettings = Field(default_factory=SearchSettings, description="What `detlab search` tries")
     registry: RegistrySettings = Field(default_factory=RegistrySettings, description="What is put up for review")
 
     @field_validator("format", mode="before")
@@ -115,7 +130,10 @@ class Study(Section):
         if not isinstance(study, dict) or not isinstance(recipe := study.get("train", {}), dict):
             return study
 
-        def inherit(run: Any) -> Any:
+        def inherit(run: Any, section: str) -> Any:
+            # A finished model under `runs` keeps its own input size.
+            if section == "runs" and isinstance(run, dict) and _is_finished(run.get("model")):
+                return run
             if isinstance(run, dict) and isinstance(own := run.get("train", {}), dict):
                 # A run that sets one augmentation step keeps the study's others.
                 steps = [each.get("augmentations", {}) for each in (recipe, own)]
@@ -124,12 +142,21 @@ class Study(Section):
             return run
 
         sections = (key for key in RUN_SECTIONS if isinstance(study.get(key), dict))
-        return study | {key: {name: inherit(run) for name, run in study[key].items()} for key in sections}
+        return study | {key: {name: inherit(run, key) for name, run in study[key].items()} for key in sections}
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
         if problems := list(self._wrong_names()):
             raise ValueError("\n".join(problems))
+        return self
+
+    @model_validator(mode="after")
+    def _let_teachers_see_their_own_size(self) -> Self:
+        for name, student in self.students.items():
+            size = self.teachers[student.teacher].train.image_size
+            if student.distill.teacher_size is None and size > student.train.image_size:
+                distill = student.distill.model_copy(update={"teacher_size": size})
+                self.students[name] = student.model_copy(update={"distill": distill})
         return self
 
     def _wrong_names(self) -> Iterator[str]:
@@ -144,7 +171,11 @@ class Study(Section):
             if student.teacher not in self.teachers:
                 hint = nearest(student.teacher, self.teachers)
                 yield f"students.{name}.teacher: there is no teacher '{student.teacher}'. {hint}"
+        if self.data.unlabelled and not self.students:
+            yield "data.unlabelled: only students learn from it, and the study has none. Add a teacher and a student."
         uses = {f"tables.{name}": table.members for name, table in self.tables.items()}
+        uses |= {f"targets.{name}.runs": list(target.runs) for name, target in self.targets.items()}
+        uses["registry.first_champion"] = [self.registry.first_champion] if self.registry.first_champion else []
         for place, names in (uses | {"exports": self.exports, "evaluate.test": self.evaluate.test}).items():
             for name in names:
                 if name not in homes:
@@ -166,6 +197,15 @@ class Study(Section):
     def jobs(self) -> list[Job]:
         """Every training, teachers first."""
         return [job for name in self.all_runs for job in self.jobs_of(name)]
+
+    @property
+    def scored_jobs(self) -> list[Job]:
+        """DVC has a stage for each seed of a finished model too, but they all store the same one."""
+        return [job for job in self.jobs if not job.run.is_checkpoint or job == self.jobs_of(job.name)[0]]
+
+    def is_single(self, name: str) -> bool:
+        """Whether the run is one model. Any other stands for a recipe, which is tried at every seed."""
+        return name in self.teachers or self.all_runs[name].is_checkpoint
 
     @property
     def exported_jobs(self) -> list[Job]:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from detlab.study.base import Section
+from detlab.study.base import Name, Section
 
 Precision = Literal["fp32", "fp16", "int8"]
 Side = Annotated[int, Field(ge=32, le=8192, multiple_of=32)]
@@ -51,6 +51,11 @@ class Timing(Section):
     confidence: float = Field(0.25, ge=0, lt=1, description="The lowest confidence kept from image to boxes")
 
 
+class Variant(Section):
+    precision: Precision | None = Field(None, description="In place of the target's")
+    input: InputSize | None = Field(None, description="In place of the target's")
+
+
 class Target(Section):
     runtime: RuntimeName = Field(description="What runs the export")
     precision: Precision = Field("fp32", description="The precision to build")
@@ -68,12 +73,14 @@ class Target(Section):
     )
     calibration_images: int = Field(300, ge=1, description="How many training images calibrate INT8")
     timing: Timing = Field(default_factory=Timing, description="How latency is measured")
+    runs: dict[Name, Variant] = Field({}, description="Another precision or input for single runs")
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
         support = RUNTIMES[self.runtime]
-        if self.precision not in support.precisions:
-            raise ValueError(f"{self.runtime} is not built in {self.precision}. Choose another precision or runtime.")
+        for precision in (self.precision, *(variant.precision for variant in self.runs.values())):
+            if precision and precision not in support.precisions:
+                raise ValueError(f"{self.runtime} is not built in {precision}. Choose another precision or runtime.")
         if self.device and self.device.startswith("cuda:"):
             raise ValueError("a card's number belongs to a machine. Write `device: cuda` and set DETLAB_DEVICE there.")
         if self.device in ("cpu", "cuda") and self.device not in support.devices:
@@ -83,6 +90,11 @@ class Target(Section):
         if (largest := max(self.timing.batches, default=1)) > self.max_batch:
             raise ValueError(f"timing.batches holds {largest}, more than the export takes. Set `max_batch: {largest}`.")
         return self
+
+    def for_run(self, name: str) -> "Target":
+        """The target as it is built for this run."""
+        own = {key: value for key, value in self.runs.get(name, Variant()) if value}
+        return self.model_copy(update=own | {"runs": {}})
 
     @property
     def hardware(self) -> str:

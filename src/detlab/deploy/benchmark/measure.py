@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from detlab.data.record import Dataset
 from detlab.deploy.benchmark.latency import time_file
@@ -18,6 +19,8 @@ from detlab.study import devices, machine
 from detlab.study.evaluate import EvaluateSettings
 from detlab.study.targets import Target
 
+Steps = Literal["score", "time", "both"]
+
 
 @dataclass(frozen=True)
 class Bench:
@@ -30,7 +33,7 @@ class Bench:
     settings: EvaluateSettings
 
     def measure(
-        self, source: Path, frame: Frame | None, calibration: Sequence[Path], folder: Path
+        self, source: Path, frame: Frame | None, calibration: Sequence[Path], folder: Path, steps: Steps = "both"
     ) -> tuple[ExportFacts, ExportFacts | None]:
         """The facts that hold whatever the labels are, and the scores. A file that does not load has no scores.
 
@@ -47,9 +50,9 @@ class Bench:
                 # The record is shared with other machines, so it names no folder of this one.
                 cause = str(error).replace(f"{folder}/", "").replace(f"{source.parent}/", "")
                 return ExportFacts(problems=[f"It could not be built or loaded: {cause}"]), None
-            scores = score(runner, self.dataset, self.images, self.settings, folder)
+            scores = None if steps == "time" else score(runner, self.dataset, self.images, self.settings, folder)
             del runner
-        if scores.problems:
+        if steps == "score" or (scores and scores.problems):
             return facts, scores
         files = [self.images / name for name in self.dataset.splits["val"].files]
         return facts.plus(time_file(file, options, files, self.target.timing, self.settings)), scores
@@ -75,8 +78,16 @@ def reference_ap(
     return evaluate(open_stored(model, frame), dataset, images, settings).scores().summary["AP"]
 
 
-def export_and_measure(model: Path, target: Target, dataset: Dataset, images: Path, folder: Path) -> ExportResult:
-    """Export, build, verify, score and time a stored model, with no lab and the default `evaluate` settings.
+def export_and_measure(
+    model: Path,
+    target: Target,
+    dataset: Dataset,
+    images: Path,
+    folder: Path,
+    settings: EvaluateSettings | None = None,
+    steps: Steps = "both",
+) -> ExportResult:
+    """Export, build, verify, score and time a stored model, with no lab.
 
     Args:
         model: A stored model's folder. Any source code in it is run.
@@ -84,6 +95,7 @@ def export_and_measure(model: Path, target: Target, dataset: Dataset, images: Pa
         dataset: Its `train` images calibrate, and its `val` split is scored.
         images: The folder that the dataset's file names start from.
         folder: Where the files are written.
+        steps: Leaves out the scoring or the timing.
 
     Example:
         >>> export_and_measure(model, Target(runtime="openvino"), dataset, images, Path("out")).status
@@ -93,12 +105,13 @@ def export_and_measure(model: Path, target: Target, dataset: Dataset, images: Pa
 
     if (cause := obstacle(target)) or (device := find_device(target)) is None:
         raise InputError(f"{target.runtime} cannot be measured: {cause}.")
-    settings, training = EvaluateSettings(), [images / file for file in dataset.splits["train"].files]
+    settings, training = settings or EvaluateSettings(), [images / file for file in dataset.splits["train"].files]
     folder.mkdir(parents=True, exist_ok=True)
     with devices.using(devices.torch_device()):
         source, exported = Exporter(model, training, settings, trust=True).write(form_of(target), folder)
-        exported.reference_AP = reference_ap(model, exported.input, dataset, images, settings)
+        if steps != "time":
+            exported.reference_AP = reference_ap(model, exported.input, dataset, images, settings)
     bench = Bench(target, device, dataset, images, settings)
-    facts, scores = bench.measure(source, exported.input, spread(training, target.calibration_images), folder)
+    facts, scores = bench.measure(source, exported.input, spread(training, target.calibration_images), folder, steps)
     names = {"run": model.name, "seed": 0, "target": target.runtime, "device": devices.describe(device)}
     return ExportResult.judge(exported.plus(facts, scores), target, scores is not None, **names)

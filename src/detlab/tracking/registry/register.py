@@ -15,7 +15,7 @@ from detlab.models.model_card import TRAINED_ON
 from detlab.report.results import Results
 from detlab.study.lab import Lab
 from detlab.study.schema import Job, Study
-from detlab.tracking.registry.review import auto_promote, review
+from detlab.tracking.registry.review import appoint, auto_promote, review
 from detlab.tracking.registry.version_record import VersionRecord, model_identity
 from detlab.tracking.registry.versions import (
     CHALLENGER,
@@ -44,14 +44,14 @@ def register(lab: Lab, study: Study, results: Results, registry: Registry, run_i
 
     `run_ids` holds each job's MLflow run, by its label.
     """
+    if study.registry.first_champion and not registry.decisions():
+        first = study.jobs_of(study.registry.first_champion)[0]
+        appoint(registry, _version_of(lab, study, results, registry, first, run_ids, None).number)
     if results.choice is None:
         return "No model was registered, since each has an export that failed, or breaks a limit under `registry`."
     (job,) = (job for job in study.jobs_of(results.choice.run) if job.seed == results.choice.seed)
-    record = VersionRecord.of(lab, study, job, exports_of(results, job))
-    registry.create()
     last_choice = registry.tags.get(tag := f"{LAST_CHOICE}.{study.name}")
-    version = _find(registry, record.identity, last_choice) or _create(lab, registry, job, record, run_ids[job.label])
-    _update(lab, version, job, record)
+    version = _version_of(lab, study, results, registry, job, run_ids, last_choice)
     # Only a new choice moves the alias, so that it stays wherever a person has put it.
     if last_choice != version.number:
         registry.point(CHALLENGER, version.number)
@@ -66,6 +66,17 @@ def register(lab: Lab, study: Study, results: Results, registry: Registry, run_i
         if reviewed.failed:
             said += f" It fails these checks: {', '.join(check.name for check in reviewed.failed)}."
     return f"{said} `detlab review` shows the challenger's card."
+
+
+def _version_of(
+    lab: Lab, study: Study, results: Results, registry: Registry, job: Job, run_ids: dict[str, str], last: str | None
+) -> Version:
+    """The job's version, made or brought up to date. `last` is the one that this study last made the challenger."""
+    record = VersionRecord.of(lab, study, job, exports_of(results, job))
+    registry.create()
+    version = _find(registry, record.identity, last) or _create(lab, registry, job, record, run_ids[job.label])
+    _update(lab, version, job, record)
+    return version
 
 
 def _find(registry: Registry, identity: str, last_choice: str | None) -> Version | None:

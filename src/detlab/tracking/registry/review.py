@@ -89,6 +89,14 @@ def auto_promote(registry: Registry, reviewed: Review) -> Decision | None:
     )
 
 
+def appoint(registry: Registry, number: str) -> Decision:
+    """Make the first champion, which faces no checks: it is the model to beat."""
+    reason = "it is registry.first_champion"
+    return _apply(
+        registry, Decision(action="promote", champion=number, previous=None, who=current_user(), reason=reason)
+    )
+
+
 def rollback(registry: Registry, reason: str | None = None) -> Decision:
     champions, existing = champions_in_order(registry.decisions()), registry.numbers()
     earlier = [number for number in champions[:-1] if number in existing and number != champions[-1]]

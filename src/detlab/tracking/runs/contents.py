@@ -28,10 +28,10 @@ def exports_of(results: Results, job: Job) -> list[ExportResult]:
 
 def training_records(lab: Lab, study: Study, results: Results) -> dict[str, RunRecord]:
     """Each job's record, by its label. Jobs that are one training under several names share one record."""
-    keys = {job.label: origin_of(lab, job).key for job in study.jobs}
+    keys = {job.label: origin_of(lab, job).key for job in study.scored_jobs}
     counts = Counter(keys.values())
     trainings: dict[tuple[str, str | None], list[Job]] = {}
-    for job in study.jobs:
+    for job in study.scored_jobs:
         weights = file_digest(lab.model(job) / WEIGHTS) if counts[keys[job.label]] > 1 else None
         trainings.setdefault((keys[job.label], weights), []).append(job)
     records: dict[str, RunRecord] = {}

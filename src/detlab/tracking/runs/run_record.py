@@ -45,7 +45,7 @@ class RunRecord(BaseModel):
             experiment=experiment,
             name=f"{job.name}-{job.seed}",
             identity=origin.key,
-            settings=dict(_flatten(origin.settings | {"seed": job.seed})),
+            settings=dict(flatten(origin.settings | {"seed": job.seed})),
             tags={key: value for key, value in tags.items() if value},
         )
 
@@ -55,9 +55,9 @@ class RunRecord(BaseModel):
         return value_digest([self.model_dump(exclude={"artifacts", "weights"}), sorted(self.artifacts)])
 
 
-def _flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in settings.items():
         if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", str(value)

@@ -1,0 +1,1 @@
+"""`detlab search`: the most accurate model within a latency, found with Optuna."""
