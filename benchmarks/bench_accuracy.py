@@ -1,4 +1,4 @@
-"""Whether speed costs accuracy: both trainers on the demo's scenes and recipe, three seeds, one scorer."""
+"""Whether speed costs accuracy: both trainers on the scenes and recipe of `demo-papers`, three seeds, one scorer."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,10 +9,10 @@ from detlab.selftest.epoch_time import apart
 from detlab.selftest.stock import read_hashed, stock_trainer, yolo_copy
 from detlab.study.presets import presets
 from detlab.study.reading import read_study
-from detlab.study.schema import Job
+from detlab.study.schema import Job, Run
 
-DEMO = read_study(presets()["demo"])
-RUN = DEMO.runs["yolo11n"]
+DEMO = read_study(presets()["demo-papers"])
+RUN = Run(model="yolo11n", train=DEMO.train)
 
 
 def final_ap(seed: int, scratch: Path, peer: bool) -> float:

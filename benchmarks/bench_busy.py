@@ -20,7 +20,7 @@ from detlab.study import machine
 from detlab.study.data import DemoSettings
 from detlab.study.workers import end_with_parent
 
-SPINS = {"detlab": None, "openmp-default": "300000", "spin-10000": "10000", "spin-1000": "1000", "no-spin": "0"}
+SPINS = {"detlab": None, "openmp-default": "300000", "spin-1000": "1000", "no-spin": "0"}
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Reading and curating datasets the size of VisDrone, COCO and BCCD, which are made by repeating the real samples."""
 
-import ast
 import itertools
 import json
 import shutil
@@ -11,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import SAMPLES, Entry
+from benchmarks import SAMPLES, Entry, alternating
 from detlab.data.formats import read_dataset
 from detlab.data.formats.visdrone import CLASSES
 from detlab.selftest.epoch_time import apart
+from detlab.selftest.stock import yolo_copy
 from detlab.stages import curate, fetch
 from detlab.study.data import DataSettings
 from detlab.study.lab import Lab
@@ -29,13 +29,9 @@ def run(scratch: Path) -> Iterator[Entry]:
     whole = scratch / "whole"
     for split, count in VISDRONE.items():
         _repeat(SAMPLES / f"visdrone/VisDrone2019-DET-{split}", whole / f"VisDrone2019-DET-{split}", count)
-    ours, peer = [], []
-    for attempt in range(3):
-        ours.append(_apart(_read, whole / TRAIN))
-        _link(whole / TRAIN, scratch / f"peer-{attempt}" / TRAIN, 1)
-        peer.append(_apart(_peer, scratch / f"peer-{attempt}"))
-    yield Entry("data/read", min(ours)[0], min(peer)[0], "s")
-    yield Entry("data/read-memory", min(ours)[1], None, "GB")
+    yolo = yolo_copy(whole, scratch / "yolo").parent
+    yield Entry("data/read", *alternating(lambda: apart(_read, yolo), lambda: apart(_scan, yolo)), "s")
+    yield from _entries("read-visdrone", min(_apart(_read, whole / TRAIN) for _ in range(3)))
     yield from _entries("curate", _apart(_fetch_and_curate, whole, scratch / "lab"))
 
     _link(whole / TRAIN, scratch / "tenfold" / TRAIN, 10)
@@ -114,33 +110,24 @@ def _read(path: Path) -> float:
     return seconds
 
 
-def _peer(root: Path) -> float:
-    """After a small first pass, so that what Ultralytics imports on first use is not held against it."""
-    _repeat(SAMPLES / "visdrone" / TRAIN, root / "warm" / TRAIN, 4)
-    _convert_and_scan(root / "warm")
-    return _convert_and_scan(root)
-
-
-def _convert_and_scan(root: Path) -> float:
-    """Ultralytics' own converter, which lives in its VisDrone.yaml, then the scan that its dataset starts with."""
+def _scan(root: Path) -> float:
+    """The scan that an Ultralytics dataset starts with, on labels that are already in its format."""
     from ultralytics.data.dataset import YOLODataset
-    from ultralytics.utils import ROOT, TQDM, YAML
 
-    script = ast.parse(YAML.load(ROOT / "cfg/datasets/VisDrone.yaml")["download"])
-    script.body = [node for node in script.body if isinstance(node, ast.FunctionDef)]
-    scope: dict = {"TQDM": TQDM}
-    exec(compile(script, "VisDrone.yaml", "exec"), scope)
-    start = time.perf_counter()
-    scope["visdrone2yolo"](root, "train")
-    scanned = YOLODataset(str(root / "images/train"), data={"names": dict(enumerate(CLASSES))}, augment=False)
+    def scan(split: str) -> int:
+        (root / f"labels/{split}.cache").unlink(missing_ok=True)
+        return len(YOLODataset(str(root / "images" / split), data={"names": dict(enumerate(CLASSES))}, augment=False))
+
+    scan("val")  # What it imports on first use is not held against it.
+    start, scanned = time.perf_counter(), scan("train")
     seconds = time.perf_counter() - start
-    if len(scanned) < 0.95 * len(list((root / "images/train").iterdir())):
+    if scanned < 0.95 * VISDRONE["train"]:
         raise RuntimeError("Ultralytics left out too many images for a fair comparison.")
     return seconds
 
 
 def _fetch_and_curate(source: Path, root: Path) -> float:
-    """With nothing remembered: hashing, decoding, FiftyOne's import and the database's start are all counted."""
+    """With nothing remembered: hashing and decoding are counted."""
     sections = {"teachers": {}, "runs": {}, "students": {}, "targets": {}}
     study = Study.model_validate({"data": {"source": str(source)}, "seeds": [0], **sections})
     start = time.perf_counter()
@@ -165,7 +152,7 @@ def _catalogue(source: Path, root: Path, times: int) -> float:
         for split in splits.values()
         for file in split.files
     }
-    with curate.open_database(Lab(root), afresh=True):
+    with curate.open_database(Lab(root)):
         from detlab.data.browse.fiftyone_dataset import Catalogue
 
         start = time.perf_counter()

@@ -1,14 +1,15 @@
 """Exports against a plain ONNX export, and prediction over real files against Ultralytics'.
 
 Both sides have the same weights, thresholds and threads. The weights are random, since speed does not depend on them,
-but their BatchNorm statistics come from real images and their class biases give as many candidates as a trained
+but their BatchNorm statistics come from real images and their class outputs give as many candidates as a trained
 model's, so that NMS has its real work to do.
 
 `deploy/export` is the fastest of YOLO-DoS's CPU exports. `deploy/predict` is YOLO11n as an FP32 OpenVINO export.
+Each prediction is timed against Ultralytics on the same file and runtime, or for a stored model on its `.pt`.
 """
 
 import io
-import math
+import shutil
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.special import logit
 from torch import nn
 from ultralytics import YOLO
 from ultralytics.nn.tasks import DetectionModel
@@ -29,6 +31,7 @@ from detlab.deploy.export.sample_images import framed, spread
 from detlab.deploy.runtimes import open_runner
 from detlab.deploy.runtimes.base import Options, network_input
 from detlab.deploy.runtimes.onnxruntime import open_session
+from detlab.files import write_json
 from detlab.models import stored
 from detlab.models.build import build
 from detlab.models.detector import DenseDetector
@@ -44,6 +47,8 @@ SQUARE, WIDE = (640, 640), (640, 384)
 """WIDE is the input that Ultralytics picks for these 16:9 images."""
 CANDIDATES = 400
 """Above a confidence of 0.25, for each image: about five for each of VisDrone's 75 objects."""
+FAINT_CANDIDATES = 3000
+"""Above 0.001, where scoring starts, counting each class of a box."""
 CONFIDENCE, MAX_DETECTIONS = 0.25, 300
 """Ultralytics' defaults."""
 
@@ -59,10 +64,13 @@ def lifelike(name: str, folder: Path) -> tuple[DenseDetector, Exporter]:
             nn.init.constant_(layer.weight, 0.5)
     with torch.no_grad():
         detector(images)
-        best = detector.eval()(images)[:, 4:].amax(1).flatten()
-        shift = math.log(CONFIDENCE / (1 - CONFIDENCE)) - best.topk(CANDIDATES * len(images)).values[-1].logit()
+        logits = detector.eval()(images)[:, 4:].double().logit()
+        sure = logits.amax(1).flatten().topk(CANDIDATES * len(images)).values[-1]
+        faint = logits.flatten().topk(FAINT_CANDIDATES * len(images)).values[-1]
+        gain = (logit(CONFIDENCE) - logit(0.001)) / (sure - faint)
         for level in detector.head.cv3:
-            level[-1].bias += shift
+            level[-1].weight *= gain
+            level[-1].bias.sub_(sure).mul_(gain).add_(logit(CONFIDENCE))
     ids = list(range(1, CLASSES + 1))
     stored.save(
         folder, detector, ModelCard(architecture=settings, classes=list(map(str, ids)), class_ids=ids, image_size=640)
@@ -126,17 +134,30 @@ def predictions(scratch: Path) -> Iterator[Entry]:
         model = detlab.load(path, device="cpu", confidence=CONFIDENCE, max_detections=MAX_DETECTIONS)
         return lambda: counts.update({name: sum(len(found.rows) for found in model.predict(VAL))})
 
-    sides = {"peer": (peer, scratch / "peer.pt"), "peer-onnx": (peer, onnx)}
+    # Ultralytics knows an OpenVINO export by its folder's name, and reads its input size from a file beside it.
+    def folder_for_peer(file: Path) -> Path:
+        folder = Path(shutil.copytree(file.parent, f"{file.parent}_openvino_model"))
+        facts = {
+            "imgsz": WIDE[::-1],
+            "stride": 32,
+            "batch": 1,
+            "task": "detect",
+            "names": list(map(str, range(CLASSES))),
+        }
+        write_json(folder / "metadata.yaml", facts)
+        return folder
+
+    sides = {"peer": (peer, scratch / "peer.pt"), "peer-onnx": (peer, onnx), "peer-vino": (peer, folder_for_peer(vino))}
     sides |= {"openvino": (ours, vino), "onnx": (ours, onnx), "stored": (ours, scratch / "yolo")}
     int8 = exporter.write(Form("openvino", "int8", WIDE, calibration_images=16), scratch / "wide-int8")[0]
-    sides["int8"] = ours, int8
+    sides |= {"int8": (ours, int8), "peer-int8": (peer, folder_for_peer(int8))}
     times = race({name: side(name, path) for name, (side, path) in sides.items()}, rounds=3)
     # Random weights do not survive INT8 as trained ones do, so its boxes are not compared.
-    del counts["int8"]
+    del counts["int8"], counts["peer-int8"]
     if not 0.98 * max(counts.values()) < min(counts.values()):
         raise RuntimeError(f"The sides did not find the same boxes: {counts}")
-    yield Entry("deploy/predict", times["openvino"], times["peer"], "s")
-    yield Entry("deploy/predict-int8", times["int8"], times["peer"], "s")
+    yield Entry("deploy/predict", times["openvino"], times["peer-vino"], "s")
+    yield Entry("deploy/predict-int8", times["int8"], times["peer-int8"], "s")
     yield Entry("deploy/predict-same-onnx", times["onnx"], times["peer-onnx"], "s")
     yield Entry("deploy/predict-stored-model", times["stored"], times["peer"], "s")
 

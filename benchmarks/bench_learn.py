@@ -1,6 +1,7 @@
 """Time to stock Ultralytics' final AP, for the study that `detlab init` writes. `DATASETS=bccd` runs one dataset.
 
 Stock is YOLO11n on every core, with its defaults and with small-data settings; the one with the higher AP is the peer.
+`STOCK=small-data` trains only that one.
 Each time is for one run at one seed, from the command's start to the stored model, with a cold image cache.
 """
 
@@ -77,14 +78,15 @@ def _dataset(name: str, scratch: Path) -> Iterator[Entry]:
     data, coco = yolo_copy(source, scratch / "yolo"), machine.cache_folder() / "weights/yolo11n.pt"
     pretrained = {"coco": {"model": str(shutil.copy(coco, scratch)), "optimizer": "auto"}} if coco.is_file() else {}
     stock = {}
-    for kind, settings in (STOCK | pretrained).items():
+    peers = {kind: STOCK[kind] for kind in os.environ.get("STOCK", " ".join(STOCK)).split()}
+    for kind, settings in (peers | pretrained).items():
         started = time.perf_counter()
         with fresh_processes(1, machine.threads()) as process:
             weights = process.submit(_train_stock, data, size, scratch / kind, settings).result()
         stock[kind] = time.perf_counter() - started, _scores(weights, source, size)
         yield Entry(f"{place}/stock-{kind}", stock[kind][0], None, "s")
         yield from _accuracy(f"{place}/stock-{kind}", stock[kind][1])
-    seconds, goal = max((stock[kind] for kind in STOCK), key=lambda each: each[1]["val"])
+    seconds, goal = max((stock[kind] for kind in peers), key=lambda each: each[1]["val"])
     for start, share in SHARES.items():
         while share <= 1:
             took, scores = _ours(source, size, start, share * seconds, scratch / f"{start}-{share:.2f}")

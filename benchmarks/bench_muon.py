@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from benchmarks import Entry
+from benchmarks import AVX2, Entry
 from benchmarks.bench_train import UNIT, VISDRONE
 from detlab.selftest.epoch_time import Case, apart, ours
 
-AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 CASES: dict[str, tuple[Case, dict[str, Any]]] = {
     "yolo11n-256-pixels": (Case(VISDRONE), {"crop": 256, "batch": 8}),
     "drone-n-256-pixels": (Case(VISDRONE, "drone-n"), {"crop": 256, "batch": 8}),
@@ -19,7 +18,7 @@ CASES: dict[str, tuple[Case, dict[str, Any]]] = {
 
 
 def epoch(case: Case, **recipe: Any) -> float:
-    # The variables above hold the kernels to AVX2, but not PyTorch's report of what the CPU has.
+    # The variables hold the kernels to AVX2, but not PyTorch's report of what the CPU has.
     with patch("torch.cpu._is_avx512_bf16_supported", lambda: False):
         return ours(case, lr=0.001, nominal_batch=recipe["batch"], **recipe).epoch
 

@@ -1,7 +1,6 @@
 """A study of eight runs through `detlab run`, against a shell loop of `yolo train`, `yolo val` and `yolo export`.
 
-The loop is the stock command line, which trains on one core fewer than a machine has. It is timed once, since
-after a change it does all the same work again.
+The loop runs under `xargs -P`, with one run on each core. After a change, the peer is that one run alone.
 """
 
 import os
@@ -16,7 +15,7 @@ from pathlib import Path
 from benchmarks import SAMPLES, Entry
 from detlab.files import read_json
 from detlab.selftest.stock import lend_font, stock_recipe, yolo_copy
-from detlab.study import devices
+from detlab.study import devices, machine
 from detlab.study.lab import Lab
 from detlab.study.presets import compose, create_lab
 from detlab.study.reading import assign, read_document, read_study, yaml
@@ -45,6 +44,7 @@ def stock_commands(name: str, run: Run, data: Path, project: Path) -> Iterator[s
     shared = {"imgsz": recipe.image_size, "device": devices.torch_device()}
     scoring = shared | {"data": data, "batch": recipe.batch, "project": project, "exist_ok": True, "plots": False}
     training = scoring | stock_recipe(recipe) | {"model": f"{run.model}.yaml", "name": name, "val": False}
+    training["cache"] = "ram"
     modes = {
         "train": training,
         "val": scoring | {"model": weights, "name": f"{name}-val", "max_det": 500},
@@ -54,15 +54,17 @@ def stock_commands(name: str, run: Run, data: Path, project: Path) -> Iterator[s
         yield shlex.join(["yolo", mode, *(f"{key}={value}" for key, value in arguments.items())])
 
 
-def stock_loop(lab: Lab, data: Path, scratch: Path) -> float:
-    """With its per-epoch validation, plots and trackers off, as a user in a hurry would run it."""
+def stock_loop(runs: dict[str, Run], data: Path, scratch: Path) -> float:
+    """With its RAM cache on, and its per-epoch validation, plots and trackers off, as a user in a hurry would."""
     (settings := scratch / "stock-settings").mkdir(exist_ok=True)
     trackers = ["yolo", "settings", "mlflow=False", "dvc=False", "raytune=False", "sync=False"]
     timed(trackers, scratch, YOLO_CONFIG_DIR=str(settings))
     lend_font(settings / "Ultralytics")
-    runs = read_study(lab.params).runs
-    script = [line for name, run in runs.items() for line in stock_commands(name, run, data, scratch / "stock")]
-    return timed(["sh", "-ec", "\n".join(script)], scratch, YOLO_CONFIG_DIR=str(settings))
+    scripts = (" && ".join(stock_commands(name, run, data, scratch / "stock")) for name, run in runs.items())
+    (scratch / "runs").write_text("\0".join(scripts))
+    at_once = min(len(runs), machine.threads())
+    variables = {"YOLO_CONFIG_DIR": str(settings), machine.THREADS.name: str(machine.threads() // at_once)}
+    return timed(["xargs", "-0", "-n1", f"-P{at_once}", "--arg-file=runs", "sh", "-c"], scratch, **variables)
 
 
 @contextmanager
@@ -101,17 +103,18 @@ def run(scratch: Path) -> Iterator[Entry]:
         *("seeds=[0]", "teachers={}", "students={}", "tables={}", f"runs={RUNS}", f"exports={list(RUNS)}"),
         "targets={cpu: {runtime: onnxruntime, precision: fp32}}",
     ]
-    lab = create_lab(scratch / "lab", compose("demo", source, settings))
+    lab = create_lab(scratch / "lab", compose("demo-papers", source, settings))
     # A cache of its own, so that the first run decodes every image and finds no compiled kernel.
     cold = {"DETLAB_CACHE": str(scratch / "cache"), "TORCHINDUCTOR_CACHE_DIR": str(scratch / "cache/compiled")}
-    peer = stock_loop(lab, data, scratch)
+    peer, first = stock_loop(read_study(lab.params).runs, data, scratch), next(iter(RUNS))
     with up(lab):
         yield Entry("study/first", timed(["detlab", "run"], lab.root, **cold), peer, "s")
         assert [row["status"] for row in read_json(lab.reports / "results.json")["exports"]] == ["passed"] * len(RUNS)
         study = read_document(lab.params)
-        assign(study, [f"runs.{next(iter(RUNS))}.train.lr=0.005"])
+        assign(study, [f"runs.{first}.train.lr=0.005"])
         yaml().dump(study, lab.params)
         changed = timed(["detlab", "run"], lab.root, **cold)
+        by_hand = stock_loop({first: read_study(lab.params).runs[first]}, data, scratch)
         each_stage = orchestration(lab, cold)
-    yield Entry("study/changed", changed, peer, "s")
+    yield Entry("study/changed", changed, by_hand, "s")
     yield Entry("study/orchestration", each_stage, None, "s a stage")

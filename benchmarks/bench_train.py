@@ -1,9 +1,13 @@
 """One whole epoch, with loading, beside stock Ultralytics. `detlab.selftest.epoch_time` says how it is timed."""
 
+import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
-from benchmarks import SAMPLES, Entry
+from benchmarks import AVX2, SAMPLES, Entry, alternating
 from detlab.selftest.epoch_time import Case, apart, ours, stock
 from detlab.study import devices
 
@@ -16,16 +20,27 @@ GOALS = {
 }
 
 
+def _stock(case: Case, scratch: Path, tuned: bool) -> float:
+    return float(apart(stock, case, scratch, tuned).epoch)
+
+
+def _ours(case: Case, **changes: Any) -> float:
+    return float(apart(ours, case, **changes).epoch)
+
+
 def run(scratch: Path) -> Iterator[Entry]:
+    """`CASES=yolo11n` runs one case. Stock's best is the faster of its default and its tuned setting."""
     on_gpu = devices.torch_device() != "cpu"
-    for name, case in GOALS.items():
+    for name in os.environ.get("CASES", " ".join(GOALS)).split():
+        case = GOALS[name]
         own = apart(ours, case, compile=on_gpu)  # The sample is too small for a GPU to compile unasked.
         default, tuned = (apart(stock, case, scratch, tuned) for tuned in (False, True))
         yield Entry(f"train/{name}/default", own.epoch, default.epoch, UNIT)
         yield Entry(f"train/{name}/tuned", own.epoch, tuned.epoch, UNIT)
         yield Entry(f"train/{name}/warm-up", own.warm_up, tuned.warm_up, "s")
-        yield Entry(f"train/{name}/fp32", apart(ours, case, compile=False, precision="fp32").epoch, default.epoch, UNIT)
-        if name == "yolo11n":
-            compiled = apart(ours, case, compile=True, precision="fp32")
-            yield Entry(f"train/{name}/fp32-compiled", compiled.epoch, default.epoch, UNIT)
-            yield Entry(f"train/{name}/fp32-compiling", compiled.warm_up, tuned.warm_up, "s")
+        best = partial(_stock, case, scratch, tuned.epoch < default.epoch)
+        in_fp32 = partial(_ours, case, compile=False, precision="fp32")
+        yield Entry(f"train/{name}/fp32", *alternating(in_fp32, best), UNIT)
+        if not on_gpu:
+            with patch.dict(os.environ, AVX2):
+                yield Entry(f"train/{name}/avx2", *alternating(in_fp32, best), UNIT)
