@@ -46,7 +46,7 @@ def pseudo_labels(images: Split, predicted: Detections, thresholds: Floats) -> S
     sure = found.scores >= thresholds[found.labels]
     return replace(
         images,
-        starts=np.searchsorted(found.images, np.arange(len(images) + 1)),
+        starts=matching.image_starts(found, images),
         boxes=found.boxes.round(1),
         labels=np.where(sure, found.labels, ANY_CLASS),
         ignored=~sure,

@@ -38,10 +38,6 @@ class Candidate(BaseModel):
     def model(self) -> str:
         return describe(self.run)
 
-    @property
-    def label(self) -> str:
-        return f"{self.model} at {self.size} px in {self.precision}"
-
 
 def describe(run: Settings) -> str:
     levels = ["/".join(map(str, run["levels"]))] if "levels" in run else []
