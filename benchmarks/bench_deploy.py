@@ -15,8 +15,10 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import openvino
 import torch
 from scipy.special import logit
 from torch import nn
@@ -51,6 +53,13 @@ FAINT_CANDIDATES = 3000
 """Above 0.001, where scoring starts, counting each class of a box."""
 CONFIDENCE, MAX_DETECTIONS = 0.25, 300
 """Ultralytics' defaults."""
+
+
+class _CoreInFp32(openvino.Core):
+    """Ultralytics lets OpenVINO take bfloat16 where the CPU has it. Both sides are to compute in one precision."""
+
+    def compile_model(self, model, device_name, config):
+        return super().compile_model(model, device_name, config | {"INFERENCE_PRECISION_HINT": "f32"})
 
 
 def lifelike(name: str, folder: Path) -> tuple[DenseDetector, Exporter]:
@@ -164,4 +173,5 @@ def predictions(scratch: Path) -> Iterator[Entry]:
 
 def run(scratch: Path) -> Iterator[Entry]:
     yield from exports(scratch)
-    yield from predictions(scratch)
+    with patch.object(openvino, "Core", _CoreInFp32):
+        yield from predictions(scratch)

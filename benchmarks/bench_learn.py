@@ -27,8 +27,10 @@ STOCK = {
     "small-data": {"optimizer": "AdamW", "lr0": 0.002, "momentum": 0.9, "nbs": 16, "warmup_bias_lr": 0, "mosaic": 0.5},
     "defaults": {"optimizer": "auto"},
 }
-SHARES = {"imagenet": 1 / 10, "scratch": 1 / 3}
-"""Of stock's time, for the first try. A try that falls short of stock's AP is made again with half as much more."""
+IMAGENET, SCRATCH = (1 / 10, 1 / 4, 1), (1 / 3, 1)
+"""The shares of stock's time that are tried in turn, until the goal is met."""
+MARGINS = {"bccd": 1.0, "aquarium": 1.5, "visdrone": 1.5}
+"""The multiple of stock's AP that the pretrained model is to reach within stock's time."""
 
 
 def _train_stock(data: Path, size: int, project: Path, settings: dict[str, Any]) -> Path:
@@ -87,19 +89,17 @@ def _dataset(name: str, scratch: Path) -> Iterator[Entry]:
         yield Entry(f"{place}/stock-{kind}", stock[kind][0], None, "s")
         yield from _accuracy(f"{place}/stock-{kind}", stock[kind][1])
     seconds, goal = max((stock[kind] for kind in peers), key=lambda each: each[1]["val"])
-    for start, share in SHARES.items():
-        while share <= 1:
+    for start, (shares, margin) in {"imagenet": (IMAGENET, MARGINS[name]), "scratch": (SCRATCH, 1)}.items():
+        reached = False
+        for share in shares:
             took, scores = _ours(source, size, start, share * seconds, scratch / f"{start}-{share:.2f}")
-            reached = scores["val"] >= goal["val"]
-            entry = f"{place}/{start}" + ("" if reached else f"/short-at-{share:.2f}")
-            yield Entry(entry, took, seconds if reached else None, "s")
+            entry = f"{place}/{start}/" + ("equal-time" if share == 1 else f"at-{share:.2f}")
+            yield Entry(entry, took, None, "s")
             yield from _accuracy(entry, scores)
-            if reached:
+            if not reached and (reached := scores["val"] >= goal["val"]):
+                yield Entry(f"{place}/{start}", took, seconds, "s")
+            if scores["val"] >= margin * goal["val"]:
                 break
-            share *= 1.5
-    took, scores = _ours(source, size, "imagenet", seconds, scratch / "equal")
-    yield Entry(f"{place}/imagenet/equal-time", took, None, "s")
-    yield from _accuracy(f"{place}/imagenet/equal-time", scores)
 
 
 def run(scratch: Path) -> Iterator[Entry]:

@@ -54,6 +54,19 @@ runs:
   drone-n:
     model: drone-n
     train: {optimizer: muon, lr: 0.008, momentum: 0.9, nominal_batch: 16, warmup_epochs: 1, cls: 1.0}
+  detlab-n-960:  # what `detlab init` chooses for small objects; its backbone is pretrained on ImageNet
+    model: detlab-n
+    train:
+      image_size: 960
+      optimizer: muon
+      lr: 0.008
+      momentum: 0.9
+      nominal_batch: 16
+      schedule: trapezoid
+      warmup_epochs: 1
+      cls: 1.0
+      freeze: 3
+      backbone_lr: 0.04
 
 students:
   dos-mgd: {model: yolo-dos, teacher: yolo11m, distill: {method: mgd, alpha: 0.3, normalize: false}}
@@ -110,11 +123,11 @@ tables:
     baseline: dos
     rows: [dos-product, dos-sum, dos-bottlenecks]
   drone:
-    title: detlab's own drone-n, on the paper's recipe and on its own
+    title: detlab's own models, on the paper's recipe and on their own
     baseline: dos-mgd
-    rows: [yolo11n, drone-n-sgd, drone-n]
+    rows: [yolo11n, drone-n-sgd, drone-n, detlab-n-960]
 
-exports: [dos-mgd, baseline, dos, yolo11n, yolo11n-mgd, drone-n]
+exports: [dos-mgd, baseline, dos, yolo11n, yolo11n-mgd, drone-n, detlab-n-960]
 
 targets:
   cpu: {runtime: onnxruntime, precision: fp32}

@@ -1,7 +1,8 @@
 """Faults that the user can fix. Commands print them with no traceback and exit with status 2."""
 
 import difflib
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 
 BAD_INPUT = 2
 
@@ -14,6 +15,13 @@ def refuse_newer(found: int, known: int, what: object) -> None:
     """`found` is a stored thing's format version, and `known` the latest that this detlab reads."""
     if found > known:
         raise InputError(f"{what} was written by a newer detlab (format {found}). Upgrade detlab.")
+
+
+def require_positive(options: Mapping[str, float | None]) -> None:
+    """`options` are a command's, by name. None stands for one that was not given."""
+    for option, value in options.items():
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"{option} {value:g}: give a number above 0.")
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -11,13 +11,14 @@ from ultralytics.nn.distill_model import DistillationModel
 from detlab.errors import InputError
 from detlab.models import stored
 from detlab.models.checkpoint import read_checkpoint
+from detlab.models.detector import Maps
 from detlab.study.distill import DistillSettings
 from detlab.study.schema import Student
 from detlab.train.distill.channelwise import channel_divergence
 from detlab.train.distill.distiller import Distiller
 from detlab.train.distill.head import head_outputs
 from detlab.train.distill.mgd import MaskedGeneration
-from detlab.train.distill.outputs import MapPair
+from detlab.train.distill.outputs import Outputs
 from detlab.train.losses.detection_loss import run_branch
 from detlab.train.parts import distill_methods
 
@@ -233,14 +234,16 @@ def test_a_coco_teachers_class_outputs_follow_their_names(make, write_checkpoint
 
 @pytest.mark.parametrize("method", ["mgd", "channelwise", "feature"])
 @torch.no_grad()
-def test_the_term_does_not_depend_on_the_scale_of_the_teachers_maps(method):
-    run, confidence = Student(model="any", teacher="t", distill={"method": method}), [torch.rand(2, 8, 8)]
-    module, student = distill_methods(run)[method]([MapPair("neck", 8, 4, 6)]), torch.randn(2, 4, 8, 8)
-    maps, terms = torch.randn(2, 6, 8, 8), []
+def test_the_term_does_not_depend_on_the_scale_of_the_teachers_maps(make, calibrate, monkeypatch, method):
+    student, teacher = make("yolo11n"), make("yolov8n")
+    distiller, images = distiller_of(student, calibrate(teacher), method=method), torch.rand(2, 3, 64, 64)
+    own, maps, terms = student.maps(images), distiller.teacher.maps(images), []
+    monkeypatch.setattr(Outputs, "confidence", lambda _: [level[:, 0].sigmoid() for level in maps.neck])
     for scale, shift in ((1, 0), (300, 50), (0.01, 0)):
         torch.manual_seed(0)
-        teacher = SimpleNamespace(maps=[maps * scale + shift], confidence=lambda: confidence)
-        terms.append(module(SimpleNamespace(maps=[student]), teacher).item())
+        changed = Maps(*([level * scale + shift for level in part] for part in maps))
+        monkeypatch.setattr(distiller.teacher, "maps", lambda *_, changed=changed, **__: changed)
+        terms.append(distiller(images, own).item())
     assert terms == pytest.approx([terms[0]] * 3, rel=1e-3) and terms[0] > 0.1
 
 

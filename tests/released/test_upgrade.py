@@ -83,7 +83,7 @@ def test_a_pulled_clone_is_refused_untouched_until_it_is_upgraded_and_then_train
     lab("detlab", "upgrade")
     assert re.search(r"latency_figure: network_p50 +# as in detlab 0.1.0", (lab.root / "params.yaml").read_text())
     distill = read_study(lab.root / "params.yaml").students["taught"].distill
-    assert (distill.terms, distill.normalize) == ([("mgd", 0.3, ("backbone",))], False)
+    assert distill.terms == [("mgd", 0.3, ("backbone",), False)]
     assert lab.reasons() == {}
     ran = lab.repro()
     assert not [stage for stage in ran if stage.startswith(("teacher@", "train@", "distill@"))]

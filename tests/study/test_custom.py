@@ -42,9 +42,11 @@ def test_the_trainings_fill_the_hours_and_each_choice_has_its_reason(write, samp
     assert frame.width == study.train.image_size and 0 <= frame.height - frame.width * 480 / 640 < 32
 
 
-def test_small_objects_get_more_pixels_crops_and_a_finer_level_and_a_setting_of_the_users_wins(write):
+def test_small_objects_get_more_pixels_or_else_a_finer_level_and_a_setting_of_the_users_wins(write):
     (run,) = write("visdrone", hours=1)[0].runs.values()
-    assert (run.model, run.levels, run.train.crop) == ("detlab-n", [4, 8, 16, 32], 256) and run.train.image_size > 640
+    assert (run.model, run.levels, run.train.crop, run.train.image_size) == ("detlab-n", [8, 16, 32], 256, 960)
+    (run,) = write("visdrone", hours=1, assignments=["train.image_size=640"])[0].runs.values()
+    assert run.levels == [4, 8, 16, 32]
     study, _ = write("bccd", "scratch", assignments=["train.image_size=128", "seeds=[7]", "name=cells"])
     assert (study.name, study.seeds, study.train.image_size, list(study.runs)) == ("cells", [7], 128, ["yolo11n"])
 

@@ -47,6 +47,23 @@ def test_steps_follow_pytorchs_muon_and_go_on_from_its_state(make_trainer, monke
         assert (one - other).norm() < 0.06 * (other - first).norm()
 
 
+def test_excitation_blocks_get_muon_and_a_state_that_gave_them_to_adamw_goes_on(make_trainer):
+    trainer = make_trainer("yolo-dos-baseline", optimizer="muon")
+    optimizer, detector = trainer.optimizer, trainer.objective.detector
+    gates = [value for name, value in detector.named_parameters() if ".se." in name and value.ndim == 4]
+
+    def in_adamw():
+        return {value for group in optimizer.rule._adamw.param_groups for value in group["params"]}
+
+    assert len(gates) == 14 and in_adamw().isdisjoint(gates)
+    rule, optimizer.rule = optimizer.rule, optimizer._make_rule(excitations=False)
+    gates[0].grad.fill_(1)
+    optimizer.update(5)
+    state, optimizer.rule = copy.deepcopy(optimizer.state_dict()), rule
+    optimizer.load_state_dict(state)
+    assert in_adamw() >= set(gates) and optimizer.rule._adamw.state[gates[0]]["exp_avg"].min() > 0
+
+
 def test_nothing_is_multiplied_in_emulated_bfloat16(make_trainer, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     optimizer, types = make_trainer(optimizer="muon").optimizer, set()

@@ -3,7 +3,6 @@
 Example: detlab search --latency 15 --target cpu --hours 2
 """
 
-import math
 import subprocess
 import sys
 from argparse import ArgumentParser, Namespace
@@ -28,15 +27,13 @@ def run(args: Namespace) -> Any:
     from filelock import FileLock, Timeout
 
     from detlab.deploy.runtimes import obstacle
-    from detlab.errors import InputError, nearest
+    from detlab.errors import InputError, nearest, require_positive
     from detlab.project.search.space import Space, base_run
     from detlab.stages.check import checked_study
     from detlab.study.lab import Lab
     from detlab.study.shares import machine_shares
 
-    for option in ("latency", "hours", "jobs"):
-        if (value := getattr(args, option)) is not None and not 0 < value < math.inf:
-            raise InputError(f"--{option} {value:g}: give a number above 0.")
+    require_positive({"--latency": args.latency, "--hours": args.hours, "--jobs": args.jobs})
     lab = Lab.find()
     study = checked_study(lab)
     target = args.target or next(iter(study.targets), "")

@@ -57,6 +57,10 @@ class Split:
         """(rows,): the image that each row belongs to."""
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
 
+    def counts(self, class_count: int) -> NDArray[np.int64]:
+        """The objects of each class."""
+        return np.bincount(self.labels[~self.ignored], minlength=class_count)
+
     def select(self, images: Sequence[int] | NDArray[np.int64], keep: NDArray[np.bool_] | None = None) -> "Split":
         """These images, in this order; with `keep`, only those of their rows."""
         images = np.asarray(images, np.int64)

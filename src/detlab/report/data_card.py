@@ -62,10 +62,7 @@ def _crowding(dataset: Dataset) -> Figure:
 
 
 def _balance(dataset: Dataset) -> tuple[Figure, Sheet]:
-    counts = {
-        name: np.bincount(split.labels[~split.ignored], minlength=len(dataset.classes))
-        for name, split in dataset.splits.items()
-    }
+    counts = {name: split.counts(len(dataset.classes)) for name, split in dataset.splits.items()}
     order = np.argsort(-counts["train"], kind="stable").tolist()
     shown = order[:MOST_CLASSES]
     series = {name: [(100 * own[label] / max(own.sum(), 1), None) for label in shown] for name, own in counts.items()}

@@ -101,7 +101,7 @@ def analyse(ground_truth: Split, detections: Detections, classes: list[str], cap
         >>> analyse(dataset.splits["val"], detections, dataset.classes).lost["misses"]  # doctest: +SKIP
     """
     found, matches = judge(ground_truth, detections)
-    objects = np.bincount(ground_truth.labels[~ground_truth.ignored], minlength=len(classes))
+    objects = ground_truth.counts(len(classes))
     ranked = matching.ranked_by_class(found, len(classes))
     curves = [_curve(matches[rows] >= 0, count) for rows, count in zip(ranked, objects, strict=True)]
     best = [

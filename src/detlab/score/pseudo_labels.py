@@ -7,7 +7,7 @@ import numpy as np
 from detlab.data.record import ANY_CLASS, Detections, Split
 from detlab.score import matching
 from detlab.score.matching import Floats
-from detlab.score.thresholds import choose_threshold, judge
+from detlab.score.thresholds import Ranking
 from detlab.study.operating_point import OperatingGoal
 
 UNSURE_SHARE = 0.5
@@ -22,19 +22,11 @@ def class_thresholds(labelled: Split, predicted: Detections, class_count: int) -
 
     A class with too few objects gets the threshold of all classes together.
     """
-    found, matches = judge(labelled, predicted)
-    order = np.argsort(-found.scores, kind="stable")
-    hits, scores, labels = matches[order] >= 0, found.scores[order], found.labels[order]
-    objects = np.bincount(labelled.labels[~labelled.ignored], minlength=class_count)
-    if (overall := choose_threshold(hits, scores, int(objects.sum()), OperatingGoal(), 0)) is None:
+    ranking, goal = Ranking.of(labelled, predicted, class_count), OperatingGoal()
+    if (overall := ranking.overall(goal, 0)) is None:
         return None
-    thresholds = np.full(class_count, overall.confidence)
-    for label in np.flatnonzero(objects >= _FEWEST_OBJECTS):
-        own = labels == label
-        thresholds[label] = (
-            choose_threshold(hits[own], scores[own], objects[label], OperatingGoal(), 0) or overall
-        ).confidence
-    return thresholds
+    classes = zip(ranking.per_class(goal, 0), ranking.objects, strict=True)
+    return np.array([(own if own and count >= _FEWEST_OBJECTS else overall).confidence for own, count in classes])
 
 
 def pseudo_labels(images: Split, predicted: Detections, thresholds: Floats) -> Split:

@@ -1,6 +1,7 @@
 """Confidence thresholds, with the precision and recall that they give. Matching is COCO's, at IoU 0.5."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
@@ -99,6 +100,33 @@ def _short_decimal(low: float, high: float) -> float:
     return next(near for digits in range(2, 9) if abs((near := round(middle, digits)) - middle) <= (high - low) / 4)
 
 
+class Ranking(NamedTuple):
+    """The judged detections of a split, in order of falling confidence."""
+
+    scores: Floats
+    labels: Indices
+    hits: Flags
+    objects: Indices
+    """How many there are to find in each class."""
+
+    @classmethod
+    def of(cls, ground_truth: Split, predicted: Detections, class_count: int) -> "Ranking":
+        found, matches = judge(ground_truth, predicted)
+        order = np.argsort(-found.scores, kind="stable")
+        return cls(found.scores[order], found.labels[order], matches[order] >= 0, ground_truth.counts(class_count))
+
+    def overall(self, goal: OperatingGoal, floor: float) -> Threshold | None:
+        return choose_threshold(self.hits, self.scores, int(self.objects.sum()), goal, floor)
+
+    def per_class(self, goal: OperatingGoal, floor: float) -> list[Threshold | None]:
+        order = np.argsort(self.labels, kind="stable")
+        by_class = np.split(order, np.searchsorted(self.labels[order], np.arange(1, len(self.objects))))
+        return [
+            choose_threshold(self.hits[rows], self.scores[rows], count, goal, floor)
+            for rows, count in zip(by_class, self.objects, strict=True)
+        ]
+
+
 def store_matches(
     folder: Path, ground_truth: Split, predicted: Detections, classes: list[str], settings: EvaluateSettings
 ) -> None:
@@ -106,14 +134,13 @@ def store_matches(
 
     `predicted` must be made as `detlab predict` makes boxes, with one class for each, under `settings`.
     """
-    found, matches = judge(ground_truth, predicted)
-    order = np.argsort(-found.scores, kind="stable")
+    ranking = Ranking.of(ground_truth, predicted, len(classes))
     np.savez_compressed(
         folder / MATCHES,
-        scores=found.scores[order].astype(np.float32),
-        labels=found.labels[order].astype(np.int32),
-        hits=matches[order] >= 0,
-        objects=np.bincount(ground_truth.labels[~ground_truth.ignored], minlength=len(classes)),
+        scores=ranking.scores.astype(np.float32),
+        labels=ranking.labels.astype(np.int32),
+        hits=ranking.hits,
+        objects=ranking.objects,
         classes=np.array(classes),
         settings=np.array(settings.model_dump_json()),
     )
@@ -124,16 +151,11 @@ def operating_point(folder: Path, goal: OperatingGoal) -> OperatingPoint | None:
     if not (folder / MATCHES).is_file():
         return None
     with np.load(folder / MATCHES) as stored:
-        scores, labels, hits, objects = stored["scores"].astype(float), *map(stored.get, ("labels", "hits", "objects"))
+        ranking = Ranking(stored["scores"].astype(float), stored["labels"], stored["hits"], stored["objects"])
         classes, settings = stored["classes"].tolist(), EvaluateSettings.model_validate_json(str(stored["settings"]))
-    order = np.argsort(labels, kind="stable")
-    by_class = np.split(order, np.searchsorted(labels[order], np.arange(1, len(classes))))
     return OperatingPoint(
         goal=goal.wording,
-        overall=choose_threshold(hits, scores, objects.sum(), goal, settings.confidence),
-        per_class={
-            name: choose_threshold(hits[rows], scores[rows], count, goal, settings.confidence)
-            for name, rows, count in zip(classes, by_class, objects, strict=True)
-        },
+        overall=ranking.overall(goal, settings.confidence),
+        per_class=dict(zip(classes, ranking.per_class(goal, settings.confidence), strict=True)),
         **settings.model_dump(include={"iou", "max_detections", "slice", "slice_overlap"}),
     )

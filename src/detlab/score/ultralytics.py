@@ -26,7 +26,7 @@ def _area(precision: Floats, recall: Floats) -> float:
 
 
 def score(truth: Split, found: Detections, class_count: int, format: str, cap: int) -> tuple[dict[str, float], Floats]:
-    objects = np.bincount(truth.labels[~truth.ignored], minlength=class_count)
+    objects = truth.counts(class_count)
     if not objects.any():
         return dict.fromkeys(["AP", "AP50", "AP75", "precision", "recall"], np.nan), np.full(class_count, np.nan)
     pairs = matching.candidates(found, truth, ~truth.ignored)

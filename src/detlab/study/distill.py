@@ -18,6 +18,8 @@ class Term(NamedTuple):
     weight: float
     parts: tuple[str, ...]
     """The parts of the network whose maps it is given."""
+    normalizes: bool
+    """Whether the teacher's maps are standardised for it."""
 
 
 class DistillSettings(Section):
@@ -79,7 +81,14 @@ class DistillSettings(Section):
 
     @property
     def terms(self) -> list[Term]:
-        return [Term(name, self._weight(name), self._parts(name)) for name in self.methods]
+        return [Term(name, self._weight(name), self._parts(name), self._normalizes(name)) for name in self.methods]
+
+    def _normalizes(self, name: str) -> bool:
+        return self.normalize and _defaults(name).raw_alpha is not None
+
+    def is_optional(self, name: str) -> bool:
+        """Whether a method is left out, and not refused, for two models that it cannot compare."""
+        return name == "head" and len(self.methods) > 1
 
     def _weight(self, name: str) -> float:
         defaults = _defaults(name)

@@ -8,6 +8,7 @@ import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 from detlab.study import devices, machine
@@ -35,6 +36,18 @@ def _begin(threads: int) -> None:
 
 def fresh_processes(count: int, threads: int) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _begin, (threads,))
+
+
+@contextmanager
+def killed_on_error(pool: ProcessPoolExecutor) -> Iterator[ProcessPoolExecutor]:
+    """For long work that can be resumed. A pool's own exit would hold the error back until that work has ended."""
+    with pool:
+        try:
+            yield pool
+        except BaseException:
+            for process in list(pool._processes.values()):  # Python 3.14 has `kill_workers` for this.
+                process.kill()
+            raise
 
 
 def _begin_forked(prepare: Callable[[], None]) -> None:

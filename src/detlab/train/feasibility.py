@@ -47,8 +47,8 @@ def check_run(name: str, run: Run, teacher: Run | None, root: Path, study: Study
 
             own = try_run(run, teacher, root)
         elif isinstance(run, Student) and teacher and teachers:
-            for method, _, parts in run.distill.terms:
-                if method == "head" and len(run.distill.methods) > 1:
+            for method, _, parts, _ in run.distill.terms:
+                if run.distill.is_optional(method):
                     continue
                 if method in ("feature", "head") and not teachers.is_dense:
                     raise InputError(

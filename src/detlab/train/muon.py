@@ -16,12 +16,21 @@ A, B, C = 3.4445, -4.7750, 2.0315
 ITERATIONS, EPSILON = 5, 1e-7
 ADAMW_STEP = 0.2
 """The usual root mean square of AdamW's step. Muon's is scaled to it, so that one rate serves both."""
+_EXCITATIONS = ("SqueezeExcite", "SEModule", "EffectiveSEModule", "SqueezeExcitation")
+"""timm's and torchvision's classes."""
 
 
-def hidden_kernels(trained: nn.Module) -> list[Tensor]:
-    """Of the convolutions that mix all their channels, without the stem and the outputs, which have a bias."""
+def hidden_kernels(trained: nn.Module, excitations: bool = True) -> list[Tensor]:
+    """Of the convolutions that mix all their channels, without the stem and the outputs, which have a bias.
+
+    Those of squeeze-and-excitation blocks count despite theirs. Their inputs all have one sign, so AdamW's steps add up
+    along a row, and at Muon's rate saturate the gates within a hundred steps.
+    """
+    blocks = (block for block in trained.modules() if excitations and type(block).__name__ in _EXCITATIONS)
+    gating = {layer for block in blocks for layer in block.modules()}
     layers = (layer for layer in trained.modules() if isinstance(layer, nn.Conv2d))
-    hidden = {layer.weight for layer in layers if layer.groups == 1 and layer.in_channels > 3 and layer.bias is None}
+    mixing = (layer for layer in layers if layer.groups == 1 and layer.in_channels > 3)
+    hidden = {layer.weight for layer in mixing if layer.bias is None or layer in gating}
     return [value for value in trained.parameters() if value.requires_grad and value in hidden]
 
 
@@ -123,6 +132,11 @@ class Muon:
     def state_dict(self) -> dict[str, Any]:
         state = {index: {"momentum_buffer": momentum} for index, momentum in enumerate(self._momenta)}
         return {"adamw": self._adamw.state_dict(), "muon": {"state": state}}
+
+    def fits(self, state: dict[str, Any]) -> bool:
+        """Whether a stored state divides the parameters between the two rules as this does."""
+        own, stored = self._adamw.param_groups, state["adamw"]["param_groups"]
+        return [len(group["params"]) for group in own] == [len(group["params"]) for group in stored]
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._adamw.load_state_dict(state["adamw"])

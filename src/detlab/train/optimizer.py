@@ -51,10 +51,11 @@ class Optimizer:
         self.gradients = [torch.zeros_like(value) for value in self.parameters]
         for value, gradient in zip(self.parameters, self.gradients, strict=True):
             value.grad = gradient
-        self.rule = self._make_rule(trained, backbone_parameters(detector) if settings.backbone_lr != 1 else set())
+        self._trained, self._backbone = trained, backbone_parameters(detector) if settings.backbone_lr != 1 else set()
+        self.rule = self._make_rule()
 
-    def _make_rule(self, trained: nn.Module, backbone: set[Tensor]) -> Any:
-        settings = self.settings
+    def _make_rule(self, excitations: bool = True) -> Any:
+        settings, trained, backbone = self.settings, self._trained, self._backbone
 
         def groups(values: Sequence[Tensor], weight_decay: float = 0.0, first_lr: float = 0.0) -> list[dict[str, Any]]:
             """One group, and a second for those of `values` that learn at the backbone's rate."""
@@ -65,7 +66,7 @@ class Optimizer:
 
         # By name, so that in a checkout an edit to Muon retrains only the runs that use it.
         muon: Any = import_module("detlab.train.muon") if settings.optimizer == "muon" else None
-        kernels = muon.hidden_kernels(trained) if muon else []
+        kernels = muon.hidden_kernels(trained, excitations) if muon else []
         biases = [value for name, value in trained.named_parameters() if value.requires_grad and "bias" in name]
         apart = {*biases, *kernels}
         others = [value for value in self.parameters if value not in apart]
@@ -130,6 +131,9 @@ class Optimizer:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The state may come from any device and precision. Load the trained module's own state first."""
+        if "muon" in state["rule"] and not self.rule.fits(state["rule"]):
+            # Release 0.1.0 gave squeeze-and-excitation blocks to AdamW, and its training goes on as it began.
+            self.rule = self._make_rule(excitations=False)
         self.rule.load_state_dict(state["rule"])
         self.ema.model.load_state_dict(state["average"])
         self.updates, self.last_update = state["counts"]

@@ -55,7 +55,7 @@ def box_loss(settings: ModelSettings, root: Path | None = None) -> partial[Any]:
 
 def distill_methods(run: Student, root: Path | None = None) -> dict[str, partial[Any]]:
     """Each of the student's distillation methods, a function or a module's class, with its options filled in."""
-    named = {"mask": run.distill.mask, "normalize": run.distill.normalize}
+    named = {"mask": run.distill.mask}
     return {name: _bind("distiller", name, _DISTILLERS, named, run, root) for name in run.distill.methods}
 
 

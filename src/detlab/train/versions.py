@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from detlab.study.schema import Run, Student
 
 RAISED = {
-    "optimizer/muon": 2,  # It multiplies in FP32 where bfloat16 is only emulated.
+    "optimizer/muon": 2,  # It multiplies in FP32 where bfloat16 is only emulated, and trains excitation blocks.
 }
 """The parts that are past version 1."""
 

@@ -59,7 +59,11 @@ class TimmBackbone(nn.Module):
         self.train()
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = self.network((images - self.mean) / self.deviation)
+        mean, deviation = self.mean, self.deviation
+        if images.stride(1) == 1:  # Channels last, where a whole row of them broadcasts many times faster than three.
+            rows = (each.expand(-1, -1, -1, images.shape[3]) for each in (mean, deviation))
+            mean, deviation = (row.contiguous(memory_format=torch.channels_last) for row in rows)
+        maps = self.network((images - mean) / deviation)
         channels_last = getattr(self.network, "output_fmt", None) == "NHWC"
         return [maps[tap].permute(0, 3, 1, 2) if channels_last else maps[tap] for tap in self.taps]
 

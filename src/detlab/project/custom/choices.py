@@ -19,7 +19,7 @@ DEFAULT_HOURS = 2.0
 USED_SHARE = 0.9
 """Of the budget, since a machine's speed varies."""
 MOST_EPOCHS_UNASKED = 300
-CROP, CLEAR_OBJECT, SMALL_OBJECT = 256, 24, 20
+CROP, CLEAR_OBJECT, SMALL_OBJECT = 256, 24, 16
 """In input pixels: a training crop, the size at which the median object is wanted, and one that needs stride 4."""
 ENOUGH_EPOCHS, FEW_EPOCHS = 40, 10
 OTHER_STAGES_SECONDS, EXPORT_SECONDS = 70.0, 20.0

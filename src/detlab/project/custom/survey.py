@@ -33,7 +33,7 @@ class Survey:
         long_sides, real = split.sizes.max(1), ~split.ignored
         sides = split.boxes[real, 2:] / long_sides[split.owners[real], None]
         width, height = np.quantile(split.sizes / long_sides[:, None], 0.95, axis=0).tolist()
-        counts = np.bincount(split.labels[real], minlength=len(dataset.classes)).tolist()
+        counts = split.counts(len(dataset.classes)).tolist()
         return cls(
             images=len(split),
             long_side=int(np.median(long_sides)),

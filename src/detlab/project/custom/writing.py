@@ -12,7 +12,7 @@ from typing import Any
 from ruamel.yaml.comments import CommentedMap
 
 from detlab.data.classes import list_classes
-from detlab.errors import InputError
+from detlab.errors import InputError, require_positive
 from detlab.project.custom.choices import Choices, Chooser
 from detlab.project.custom.starts import OURS, Runs, choose_runs
 from detlab.project.custom.survey import Survey
@@ -36,9 +36,7 @@ def custom_study(
     tables: Sequence[str],
 ) -> str:
     """The text of params.yaml. `assignments` win over every choice."""
-    for option, value in (("--hours", hours), ("--latency", latency_ms)):
-        if value is not None and not 0 < value < float("inf"):
-            raise InputError(f"{option} {value:g}: give a number above 0.")
+    require_positive({"--hours": hours, "--latency": latency_ms})
     pinned: dict[str, Any] = {}
     assign(pinned, assignments)
     shared = [each for each in assignments if each.startswith(("data.", "data=", "train.", "train="))]

@@ -25,7 +25,7 @@ from detlab.stages.recipe import file_digests
 from detlab.study import devices, machine
 from detlab.study.lab import Lab
 from detlab.study.shares import Share
-from detlab.study.workers import fresh_processes
+from detlab.study.workers import fresh_processes, killed_on_error
 from detlab.tracking.runs import writing
 from detlab.tracking.runs.run_record import RunRecord, flatten
 from detlab.tracking.store import Store, Unreachable
@@ -56,7 +56,7 @@ class Search:
 
     def run(self, hours: float, shares: list[Share]) -> None:
         """`hours` are for the whole search, including what earlier calls have spent."""
-        self.progress = self.state.read()
+        self.progress, self._trials = self.state.read(), self.state.open()
         self._began = time.time() - self.progress.seconds
         deadline = self._began + hours * 3600
         if self.progress.epochs is None:
@@ -73,8 +73,8 @@ class Search:
             self.space, self.watch, self.state, self.progress.candidates, self.progress.epochs, deadline - closing
         )
         with ExitStack() as stack:
-            seeds = itertools.count(1000 * len(self.state.open().trials))
-            pools = [stack.enter_context(fresh_processes(1, share.threads)) for share in shares]
+            seeds = itertools.count(1000 * len(self._trials.trials))
+            pools = [stack.enter_context(killed_on_error(fresh_processes(1, share.threads))) for share in shares]
             working = {pool.submit(worker.work, share, next(seeds)) for pool, share in zip(pools, shares, strict=True)}
             shown = {trial.number for trial in self._finished()}
             while working:
@@ -141,7 +141,7 @@ class Search:
 
     def _enqueue(self) -> None:
         """Interrupted trials go on. At first, each model is tried at its largest size under the study's recipe."""
-        study, candidates = self.state.open(), self.progress.candidates
+        study, candidates = self._trials, self.progress.candidates
         for trial in study.get_trials(states=[TrialState.RUNNING]):
             study.enqueue_trial(trial.params)
             study.tell(trial.number, state=TrialState.FAIL)
@@ -152,7 +152,7 @@ class Search:
             study.enqueue_trial(usual_parameters(self.space, candidates, place), skip_if_exists=True)
 
     def _finished(self) -> list[FrozenTrial]:
-        return [trial for trial in self.state.open().trials if trial.state.is_finished() and ROW in trial.user_attrs]
+        return [trial for trial in self._trials.trials if trial.state.is_finished() and ROW in trial.user_attrs]
 
     def _row(self, trial: FrozenTrial) -> TrialRow:
         row = TrialRow.model_validate(trial.user_attrs[ROW])

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from detlab.train.distill.outputs import MapPair, Outputs, standardize
+from detlab.train.distill.outputs import MapPair, Outputs
 
 
 def channel_divergence(student: Tensor, teacher: Tensor) -> Tensor:
@@ -16,12 +16,9 @@ def channel_divergence(student: Tensor, teacher: Tensor) -> Tensor:
 class ChannelWise(nn.ModuleList):
     """The sum of each paired map's divergence, after a 1×1 convolution to the teacher's width."""
 
-    def __init__(self, pairs: list[MapPair], normalize: bool) -> None:
+    def __init__(self, pairs: list[MapPair]) -> None:
         super().__init__(nn.Conv2d(pair.student_channels, pair.teacher_channels, 1) for pair in pairs)
-        self.normalize = normalize
 
     def forward(self, student: Outputs, teacher: Outputs) -> Tensor:
-        levels = zip(
-            self, student.maps, map(standardize, teacher.maps) if self.normalize else teacher.maps, strict=True
-        )
+        levels = zip(self, student.maps, teacher.maps, strict=True)
         return torch.stack([channel_divergence(align(own), target) for align, own, target in levels]).sum()

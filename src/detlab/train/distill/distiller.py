@@ -14,7 +14,7 @@ from detlab.errors import InputError
 from detlab.models.detector import DenseDetector, Detector, Maps
 from detlab.models.folding import fold
 from detlab.study.schema import Student
-from detlab.train.distill.outputs import HeadLayout, MapPair, Outputs
+from detlab.train.distill.outputs import HeadLayout, MapPair, Outputs, standardize
 from detlab.train.distill.pairing import Pairing, pair_levels, pair_maps, stride_ratio
 from detlab.train.losses.detection_loss import Logits
 
@@ -23,6 +23,7 @@ class _Term(NamedTuple):
     weight: float
     pairings: list[Pairing]
     method: Callable[[Outputs, Outputs], Tensor]
+    normalizes: bool
 
 
 class Distiller(nn.Module):
@@ -61,16 +62,16 @@ class Distiller(nn.Module):
         self.finer_head = HeadLayout("teacher", teacher, finer, [i for _, i in shared], seen_at)
         self.terms: list[_Term] = []
         comparable = shared and levels and self.student_head.branch_count and self.teacher_head.branch_count
-        self.leaves_out_head = not comparable and "head" in run.distill.methods and len(run.distill.methods) > 1
-        for name, weight, parts in run.distill.terms:
-            if name == "head" and self.leaves_out_head:
+        self.leaves_out_head = not comparable and any(map(run.distill.is_optional, run.distill.methods))
+        for name, weight, parts, normalizes in run.distill.terms:
+            if self.leaves_out_head and run.distill.is_optional(name):
                 continue
             pairings, pairs = pair_maps(*strides, parts, zoom), []
             for part, own, other in pairings:
                 stride, channels = getattr(student.shapes, part)[own]
                 pairs.append(MapPair(part, stride, channels, getattr(teacher.shapes, part)[other].channels))
-            method = methods[name]
-            self.terms.append(_Term(weight, pairings, method(pairs) if inspect.isclass(method.func) else method))
+            method = methods[name](pairs) if inspect.isclass(methods[name].func) else methods[name]
+            self.terms.append(_Term(weight, pairings, method, normalizes))
         modules = [term.method for term in self.terms if isinstance(term.method, nn.Module)]
         # Stored resume states have a single method's weights under this name.
         self.adapters = modules[0] if len(modules) == 1 else nn.ModuleList(modules)
@@ -106,12 +107,13 @@ class Distiller(nn.Module):
             return run_teacher(self.finer_head.levels, layers, branch)
 
         terms, finer = [], Outputs([], self.finer_head, read_finer) if self.finer_head.levels else None
-        for weight, pairings, method in self.terms:
+        for weight, pairings, method, normalizes in self.terms:
             own_maps = [getattr(maps, part)[own] for part, own, _ in pairings]
-            other_maps = [getattr(targets, part)[other] for part, _, other in pairings]
+            other_maps = map(_fit, (getattr(targets, part)[other] for part, _, other in pairings), own_maps)
+            other_maps = map(standardize, other_maps) if normalizes else other_maps
             term = method(
                 Outputs(own_maps, self.student_head, read_student),
-                Outputs(list(map(_fit, other_maps, own_maps)), self.teacher_head, read_teacher, finer),
+                Outputs(list(other_maps), self.teacher_head, read_teacher, finer),
             )
             if not isinstance(term, Tensor) or term.ndim:
                 found = f"shape {tuple(term.shape)}" if isinstance(term, Tensor) else repr(term)

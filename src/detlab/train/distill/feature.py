@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from detlab.train.distill.outputs import MapPair, Outputs, standardize
+from detlab.train.distill.outputs import MapPair, Outputs
 
 
 class WeightedImitation(nn.Module):
@@ -24,11 +24,9 @@ class WeightedImitation(nn.Module):
 class FeatureImitation(nn.ModuleList):
     """The sum of each neck map's loss. The teacher's scores only say where objects are, so its classes may be any."""
 
-    def __init__(self, pairs: list[MapPair], normalize: bool) -> None:
+    def __init__(self, pairs: list[MapPair]) -> None:
         super().__init__(WeightedImitation(pair.student_channels, pair.teacher_channels) for pair in pairs)
-        self.normalize = normalize
 
     def forward(self, student: Outputs, teacher: Outputs) -> Tensor:
-        targets = map(standardize, teacher.maps) if self.normalize else teacher.maps
-        levels = zip(self, student.maps, targets, teacher.confidence(), strict=True)
+        levels = zip(self, student.maps, teacher.maps, teacher.confidence(), strict=True)
         return torch.stack([adapter(own, target, scores) for adapter, own, target, scores in levels]).sum()

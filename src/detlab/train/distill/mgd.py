@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from detlab.train.distill.outputs import MapPair, Outputs, standardize
+from detlab.train.distill.outputs import MapPair, Outputs
 
 # Fast convolution kernels want channels in multiples of this.
 _LANES = 8
@@ -44,12 +44,9 @@ class MaskedGeneration(nn.Module):
 class Mgd(nn.ModuleList):
     """The sum of each paired map's loss. `mask` is the share of the student's pixels that is hidden."""
 
-    def __init__(self, pairs: list[MapPair], mask: float, normalize: bool) -> None:
+    def __init__(self, pairs: list[MapPair], mask: float) -> None:
         super().__init__(MaskedGeneration(pair.student_channels, pair.teacher_channels, mask) for pair in pairs)
-        self.normalize = normalize
 
     def forward(self, student: Outputs, teacher: Outputs) -> Tensor:
-        levels = zip(
-            self, student.maps, map(standardize, teacher.maps) if self.normalize else teacher.maps, strict=True
-        )
+        levels = zip(self, student.maps, teacher.maps, strict=True)
         return torch.stack([adapter(own, target) for adapter, own, target in levels]).sum()
