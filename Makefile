@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 # `make setup DETLAB_CUDA=12` (or 13, or none) overrides what the driver suggests.
 DETLAB_CUDA ?= auto
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
@@ -47,7 +47,7 @@ bench: setup
 
 # Needs uv, which `make setup` installs. Keeps the versions that are already locked, where it can.
 lock:
-	uv pip compile pyproject.toml --extra dev --extra ray --extra s3 --universal --python-version 3.11 \
+	uv pip compile pyproject.toml --extra dev --extra ray --extra s3 --universal --python-version $(file < .python-version) \
 		--no-header --no-annotate --quiet --output-file requirements.lock
 
 docs: setup

@@ -88,7 +88,7 @@ def set_up(tmp_path, run):
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
     (packages / "pip").symlink_to(Path(pip.__file__).parent)
     (wheels := tmp_path / "wheels").mkdir()
-    write_wheel(wheels, "torch", "2.14.1", {"torch/version.py": "cuda: Optional[str] = '13.0'"})
+    write_wheel(wheels, "torch", "2.16.0", {"torch/version.py": "cuda: Optional[str] = '13.0'"})
     write_wheel(wheels, "nvidia-cudnn-cu13", "9.0")
     write_wheel(wheels, "nvidia-ml-py", "13.0")
     write_wheel(wheels, "onnxruntime", "1.32.0", {"onnxruntime/__init__.py": "", "onnxruntime/cpu_only.py": ""})
@@ -98,7 +98,7 @@ def set_up(tmp_path, run):
     # This uv notes what it is asked for, and fails if the test says so.
     uv = "import json, os, sys; json.dump(sys.argv, open('uv.json', 'w')); sys.exit(int(os.environ['UV']))"
     write_wheel(wheels, "uv", "1.0", {"uv.py": uv})
-    pins = ["nvidia-cudnn-cu13==9.0", "nvidia-ml-py==13.0", "onnxruntime==1.32.0", "torch==2.14.1", "uv==1.0"]
+    pins = ["nvidia-cudnn-cu13==9.0", "nvidia-ml-py==13.0", "onnxruntime==1.32.0", "torch==2.16.0", "uv==1.0"]
     (tmp_path / "lock").write_text("\n".join(pins))
 
     def set_up(uv_status=0):
@@ -114,7 +114,7 @@ def set_up(tmp_path, run):
 def test_a_new_driver_gets_one_onnx_runtime_and_a_missing_tensorrt_stops_nothing(driver, set_up):
     driver("580.65.06, 8.9")
     said, installed, files = set_up()
-    assert installed == {"torch-2.14.1", "nvidia_cudnn_cu13-9.0", "onnxruntime_gpu-1.32.0"}
+    assert installed == {"torch-2.16.0", "nvidia_cudnn_cu13-9.0", "onnxruntime_gpu-1.32.0"}
     assert files == {"__init__.py", "cuda.py"}
     assert "Not installed: TensorRT" in said
 
@@ -124,12 +124,12 @@ def test_an_older_driver_gets_every_part_for_cuda_12(driver, set_up, tmp_path):
     said, installed, _ = set_up()
     assert installed == {"onnxruntime_gpu-1.26.0", "tensorrt_cu12-11.4"}
     asked = json.loads((tmp_path / "uv.json").read_text())
-    assert (asked[asked.index("--torch-backend") + 1], asked[-1]) == ("cu126", "torch==2.14.1")
+    assert (asked[asked.index("--torch-backend") + 1], asked[-1]) == ("cu126", "torch>=2.11,<2.15")
     assert "Not installed" not in said
 
 
 def test_without_pytorch_for_cuda_12_the_lab_still_runs_on_the_cpu(driver, set_up):
     driver("550.54.15, 7.5")
     said, installed, _ = set_up(uv_status=1)
-    assert installed == {"torch-2.14.1", "nvidia_cudnn_cu13-9.0", "onnxruntime-1.32.0"}
+    assert installed == {"torch-2.16.0", "nvidia_cudnn_cu13-9.0", "onnxruntime-1.32.0"}
     assert "Not installed: PyTorch for CUDA 12" in said

@@ -3,13 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 
-def run_ahead(start: Callable[[T], U], items: Iterable[T], lead: int) -> Iterator[U]:
+def run_ahead[T, U](start: Callable[[T], U], items: Iterable[T], lead: int) -> Iterator[U]:
     """`map`, in order, with `start` already called on the next `lead` items."""
     started: deque[U] = deque()
     for item in items:
@@ -20,7 +16,7 @@ def run_ahead(start: Callable[[T], U], items: Iterable[T], lead: int) -> Iterato
         yield started.popleft()
 
 
-def prefetch(work: Callable[[T], U], items: Iterable[T], threads: int, lead: int) -> Iterator[U]:
+def prefetch[T, U](work: Callable[[T], U], items: Iterable[T], threads: int, lead: int) -> Iterator[U]:
     """`map` on threads, in order, at most `lead` items ahead, so that a long video does not fill the memory."""
     with ThreadPoolExecutor(threads) as pool:
         for future in run_ahead(lambda item: pool.submit(work, item), items, lead):

@@ -1,13 +1,11 @@
 """The small interface through which training, distillation and export meet any architecture."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from ultralytics.utils.tal import dist2bbox, make_anchors
-
-T = TypeVar("T")
 
 
 class MapShape(NamedTuple):
@@ -15,7 +13,7 @@ class MapShape(NamedTuple):
     channels: int
 
 
-class Maps(NamedTuple, Generic[T]):
+class Maps[T](NamedTuple):
     """Feature maps, finest first. The neck's are the ones that the head reads."""
 
     backbone: list[T]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from copy import deepcopy
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
@@ -14,7 +14,6 @@ from ultralytics.nn.tasks import BaseModel
 from detlab.models.detector import DenseDetector, Detector
 from detlab.models.surgery import replace_modules
 
-D = TypeVar("D", bound=Detector)
 _HEADROOM = 256.0
 
 
@@ -34,7 +33,7 @@ class Fp16SafeAttention(nn.Module):
         return self.proj((v @ weights.transpose(2, 3)).reshape(x.shape) + self.pe(v.reshape(x.shape)))
 
 
-def fold(detector: D, keep_branches: bool = False) -> D:
+def fold[D: Detector](detector: D, keep_branches: bool = False) -> D:
     """A frozen copy in evaluation mode. A module with parallel branches merges them in a `fold()` of its own.
 
     An NMS-free head loses the branch that only trains it, unless `keep_branches`.

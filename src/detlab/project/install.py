@@ -25,13 +25,17 @@ class Build(NamedTuple):
     newest_card: float
     torch_backend: str
     """uv's name for PyTorch's build."""
+    torch: str
+    """The releases that have this build. PyTorch 2.15 dropped CUDA 12."""
     onnxruntime: str
     tensorrt: str
 
 
 BUILDS = {
-    13: Build(580, 7.5, float("inf"), "cu130", "onnxruntime-gpu>=1.29,<1.33", "tensorrt-cu13>=10.13,<12"),
-    12: Build(525, 5.0, 9.0, "cu126", "onnxruntime-gpu>=1.22,<1.27", "tensorrt-cu12>=10.13,<12"),
+    13: Build(
+        580, 7.5, float("inf"), "cu130", "torch>=2.11", "onnxruntime-gpu>=1.29,<1.33", "tensorrt-cu13>=10.13,<12"
+    ),
+    12: Build(525, 5.0, 9.0, "cu126", "torch>=2.11,<2.15", "onnxruntime-gpu>=1.22,<1.27", "tensorrt-cu12>=10.13,<12"),
 }
 """The better one first."""
 LOCKED_CUDA = 13
@@ -143,7 +147,8 @@ def install(cuda: int | None, tensorrt: bool, pins: list[str], scratch: Path) ->
         return []
     build, constraints = BUILDS[cuda], scratch / "constraints.txt"
     constraints.write_text("\n".join(portable))
-    wanted = [pin for pin in pins if re.match("torch(vision)?==", pin)] or ["torch>=2.11", "torchvision"]
+    locked = [] if other_torch else [pin for pin in pins if re.match("torch(vision)?==", pin)]
+    wanted = locked or ["torchvision", build.torch]
     if installed_cuda() != cuda and not _install_torch(build, wanted, constraints):
         if pins:
             # The locked build still runs on the CPU.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, YAMLError
@@ -10,8 +10,6 @@ from ruamel.yaml.comments import CommentedMap
 
 from detlab.errors import InputError, nearest
 from detlab.study.schema import RUN_SECTIONS, Study
-
-Settings = TypeVar("Settings", bound=BaseModel)
 
 
 def yaml() -> YAML:
@@ -54,7 +52,7 @@ def assign(document: dict[str, Any], assignments: Iterable[str]) -> None:
             raise InputError(f"'{assignment}': the value is not YAML: {error}") from None
 
 
-def validate(schema: type[Settings], document: dict[str, Any], source: str) -> Settings:
+def validate[Settings: BaseModel](schema: type[Settings], document: dict[str, Any], source: str) -> Settings:
     try:
         return schema.model_validate(document)
     except ValidationError as error:

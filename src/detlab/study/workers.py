@@ -9,12 +9,9 @@ import signal
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 from detlab.study import devices, machine
 
-T = TypeVar("T")
-U = TypeVar("U")
 MOST_WORKERS = 4
 """Each holds PyTorch and a model."""
 _PR_SET_PDEATHSIG = 1
@@ -45,8 +42,7 @@ def killed_on_error(pool: ProcessPoolExecutor) -> Iterator[ProcessPoolExecutor]:
         try:
             yield pool
         except BaseException:
-            for process in list(pool._processes.values()):  # Python 3.14 has `kill_workers` for this.
-                process.kill()
+            pool.kill_workers()
             raise
 
 
@@ -61,7 +57,7 @@ def forked_processes(count: int, prepare: Callable[[], None]) -> ProcessPoolExec
     return ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _begin_forked, (prepare,))
 
 
-def side_by_side(work: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
+def side_by_side[T, U](work: Callable[[T], U], items: Sequence[T]) -> Iterator[U]:
     """`map`, for work that spends much of its time on one core. A GPU's memory is left to one process."""
     count = min(len(items), machine.threads(), MOST_WORKERS)
     if count < 2 or devices.torch_device() != "cpu":

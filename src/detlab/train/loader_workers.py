@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +21,6 @@ from detlab.errors import InputError
 from detlab.study import machine
 from detlab.study.workers import forked_processes
 
-T = TypeVar("T")
-U = TypeVar("U")
 Bytes = NDArray[np.uint8]
 Packed = tuple[bytes, list[slice]]
 """A pickle, and where in a slot its arrays lie."""
@@ -34,7 +32,7 @@ _worker: dict[str, Any] = {}
 """What a worker process was started with."""
 
 
-class Workers(Generic[T, U]):
+class Workers[T, U]:
     """Runs `work(item, pixels)` in other processes. `pixels` are bytes for it to fill, which it may return.
 
     Arrays in a result are not copied again: their memory is handed to another item only when nothing refers to them.

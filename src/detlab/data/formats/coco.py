@@ -8,7 +8,7 @@ import re
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -53,9 +53,6 @@ class _Document(msgspec.Struct):
     images: list[msgspec.Raw]
     annotations: list[msgspec.Raw]
     categories: list[msgspec.Raw]
-
-
-Item = TypeVar("Item")
 
 
 def _label_files(folder: Folder) -> list[str]:
@@ -146,7 +143,7 @@ class _Reader:
             entry = self.entries[owner] if owner >= 0 else ImageEntry(split, str(box.image_id), "", (0, 0), file)
             self.folder.report(file, line, f"annotations[{index}]: {fault}", entry)
 
-    def _items(
+    def _items[Item](
         self, file: str, content: bytes, key: str, raws: list[msgspec.Raw], kind: type[Item]
     ) -> Iterator[tuple[int, int, Item]]:
         """Each sound item, with its index and line."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +9,6 @@ from numpy.typing import NDArray
 from detlab.data.images import GREY, letterbox, read_image, resize_to_fit
 from detlab.deploy.metadata import INPUT, Frame
 from detlab.deploy.runtimes.base import Pixels, network_input
-
-T = TypeVar("T")
 
 RANGE_IMAGES = 16
 _COLOURS = {
@@ -24,7 +21,7 @@ _COLOURS = {
 }
 
 
-def spread(items: Sequence[T], count: int) -> list[T]:
+def spread[T](items: Sequence[T], count: int) -> list[T]:
     """At most `count`, evenly spaced, since neighbouring files are often frames of one flight."""
     count = min(count, len(items))
     return [items[index * len(items) // count] for index in range(count)]

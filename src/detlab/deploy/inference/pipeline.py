@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,6 @@ from detlab.deploy.runtimes.base import Runner
 from detlab.models.nms import Boxes, select, suppress
 from detlab.study import machine
 from detlab.study.evaluate import EvaluateSettings
-
-T = TypeVar("T")
 
 
 class _View(NamedTuple):
@@ -52,11 +50,11 @@ class Pipeline:
     def detect(self, images: Sequence[Image]) -> list[Boxes]:
         return [found for (found,) in self._finish([], images, self._views(images))]
 
-    def stream(self, items: Iterable[T], read: Callable[[T], Image]) -> Iterator[tuple[T, Image, Boxes]]:
+    def stream[T](self, items: Iterable[T], read: Callable[[T], Image]) -> Iterator[tuple[T, Image, Boxes]]:
         """In order. Other threads read ahead, and a concurrent runner takes one image on each core."""
         return ((item, image, found) for item, image, (found,) in self.stream_with([], items, read))
 
-    def stream_with(
+    def stream_with[T](
         self, others: Sequence["Pipeline"], items: Iterable[T], read: Callable[[T], Image]
     ) -> Iterator[tuple[T, Image, list[Boxes]]]:
         """`stream`, giving this pipeline's boxes and then those that `others` choose from the same network output."""
@@ -134,7 +132,7 @@ def _size(image: Image) -> tuple[int, int]:
     return image.shape[1], image.shape[0]
 
 
-def _groups(items: Iterable[T], size: int) -> Iterator[list[T]]:
+def _groups[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     while group := list(islice(remaining, size)):
         yield group

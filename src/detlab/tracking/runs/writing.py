@@ -4,7 +4,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from detlab.files import file_digest, value_digest
 from detlab.tracking.runs.published import PUBLISHED
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
-Value = TypeVar("Value")
 IDENTITY, WEIGHTS = "detlab.identity", "detlab.weights"
 """The tags by which a training's run is found."""
 
@@ -101,7 +100,7 @@ def _clear(client: "MlflowClient", run: "Run", folder: str) -> None:
         get_artifact_repository(run.info.artifact_uri).delete_artifacts(folder)
 
 
-def with_valid_keys(values: Mapping[str, Value]) -> dict[str, Value]:
+def with_valid_keys[Value](values: Mapping[str, Value]) -> dict[str, Value]:
     """The values under keys that MLflow accepts. Where two names would share a key, a hash of the name is added."""
     keys = {name: _valid_key(name) for name in values}
     counts = Counter(keys.values())
