@@ -1,4 +1,4 @@
-# Do the papers' ideas work on real images? From scratch, on a few hundred VisDrone images, in three CPU-hours.
+# Do the papers' ideas work on real images? On a few hundred VisDrone images, in a few CPU-hours.
 # Start it with `detlab init LAB --study visdrone-small --data FOLDER`. docs/figures.md has the results.
 format: 1
 name: visdrone-small
@@ -28,13 +28,20 @@ train:
 seeds: [0, 1, 2]
 
 teachers:
-  teacher: {model: drone-n, train: {epochs: 64}}
+  teacher:  # it sees more pixels than its students
+    model: detlab-n
+    train: {epochs: 64, image_size: 960, schedule: trapezoid, freeze: 3, backbone_lr: 0.04}
   # It teaches nobody. A teacher is trained at one seed only, and on a CPU this model costs seven times YOLO11n.
   yolo-dos: {model: yolo-dos}
 
 runs:
   yolo11n: {model: yolo11n}
   drone-n: {model: drone-n}
+  detlab-n-960:  # what `detlab init` chooses for such data; its backbone is pretrained on ImageNet
+    model: detlab-n
+    train: {epochs: 40, image_size: 960, schedule: trapezoid, freeze: 3, backbone_lr: 0.04}
+  yolo11s: {model: yolo11s}
+  yolo11n-long: {model: yolo11n, train: {epochs: 104}}  # about the time of `teacher` and `distilled` together
   yolo11n-p2: {model: yolo11n-p2}
   yolo-ds-n: {model: yolo-ds-n}
   shape-nwd: {model: yolo11n, loss: shape-nwd}
@@ -46,11 +53,13 @@ students:
   distilled: {model: yolo11n, teacher: teacher}
 
 tables:
-  models: {title: Architectures, baseline: yolo11n, rows: [yolo11n-p2, yolo-ds-n, yolo-dos, drone-n]}
+  models: {title: Architectures, baseline: yolo11n, rows: [yolo11s, yolo11n-p2, yolo-ds-n, yolo-dos, drone-n]}
+  small-objects: {title: Models for small objects, baseline: drone-n, rows: [detlab-n-960]}
   losses: {title: Box losses in place of CIoU, baseline: yolo11n, rows: [shape-nwd, shape-nwd-printed]}
   distillation: {title: YOLO11n under a better teacher, baseline: yolo11n, rows: [mgd, feature, distilled, teacher]}
+  equal-time: {title: A teacher or a longer training, baseline: yolo11n-long, rows: [distilled]}
 
-exports: [yolo11n, yolo11n-p2, yolo-dos, drone-n]
+exports: [yolo11n, yolo11s, yolo11n-p2, yolo-ds-n, yolo-dos, drone-n, detlab-n-960]
 
 targets:
   cpu: {runtime: onnxruntime, precision: fp32}

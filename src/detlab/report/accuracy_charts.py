@@ -163,7 +163,7 @@ def confusion(model: Scored, classes: list[str]) -> Figure:
 
     axes = charts.new("Detected as", "Ground truth", 5.0)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none", aspect="auto")
-    for row, column in zip(*counts.nonzero(), strict=True):
+    for row, column in np.argwhere(counts).tolist():
         colour = "white" if shares[row, column] > 0.55 else charts.INK
         size = 7.5 if len(names) <= 12 else 4.5
         axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=size)

@@ -147,7 +147,7 @@ def _curve(hits: Flags, objects: int) -> Floats:
 
 
 def _mean_ap(curves: list[Floats]) -> float:
-    return float(np.mean([curve.mean() for curve in curves if len(curve)] or [0]))
+    return float(np.mean([float(curve.mean()) for curve in curves if len(curve)] or [0]))
 
 
 def _error_types(ground_truth: Split, found: Detections, class_count: int, cap: int) -> dict[ErrorType, float]:
@@ -172,7 +172,8 @@ def _by_size(ground_truth: Split, found: Detections, matches: Indices, ranked: l
     sizes = []
     for place, (low, high) in enumerate(zip([0, *edges], [*edges, None], strict=True)):
         objects = np.bincount(ground_truth.labels[counted & (true_bins == place)], minlength=len(ranked))
-        curves = [_curve(matches[rows[bins[rows] == place]] >= 0, n) for rows, n in zip(ranked, objects, strict=True)]
+        counts = zip(ranked, objects.tolist(), strict=True)
+        curves = [_curve(matches[rows[bins[rows] == place]] >= 0, count) for rows, count in counts]
         if objects.any():
             sizes.append(SizeBin(low=low, high=high, objects=int(objects.sum()), AP50=_mean_ap(curves)))
     return sizes

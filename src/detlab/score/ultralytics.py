@@ -53,4 +53,4 @@ def score(truth: Split, found: Detections, class_count: int, format: str, cap: i
         "precision": precisions[:, best].mean(),
         "recall": recalls[:, best].mean(),
     }
-    return summary, np.where(present, areas.mean(1), np.nan)
+    return {name: float(value) for name, value in summary.items()}, np.where(present, areas.mean(1), np.nan)

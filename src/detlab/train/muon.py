@@ -100,7 +100,9 @@ class Muon:
         self._adamw, self._graphed = adamw, graphed
         self._graph: torch.cuda.CUDAGraph | None = None
         self._skipped: Tensor | None = None
-        self._groups = [group | {"params": [*map(_as_matrix, group["params"])]} for group in groups]
+        self._groups: list[dict[str, Any]] = [
+            group | {"params": [*map(_as_matrix, group["params"])]} for group in groups
+        ]
         self._stacks = []
         for index, group in enumerate(self._groups):
             alike = defaultdict(list)

@@ -101,7 +101,7 @@ def _may_have_extra_columns(rows: Rows) -> NDArray[np.bool_]:
         return long
     if len(widths := np.unique(rows.widths[long])) == 1:
         table = rows.values[rows.starts[long, None] + np.arange(1, widths[0])]
-        if _is_no_polygon(table, is_box[long].mean() >= _MOST):
+        if _is_no_polygon(table, bool(is_box[long].mean() >= _MOST)):
             return long
     # A tracker's output among polygons.
     others = np.bincount(rows.owners, long & ~(is_tracked & is_short), len(rows.entries))

@@ -99,6 +99,8 @@ def _quantize(model: Any, source: "GraphProto", calibration: Sequence[Path], fra
         nncf.Dataset(calibration, CalibrationReader(calibration, frame).inputs),
         # SiLU's outputs are not symmetric, so activations need a range that is not centred on zero.
         preset=nncf.QuantizationPreset.MIXED,
+        # Without VNNI, a CPU adds pairs of products in 16 bits, which weights of the full eight bits overflow.
+        advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE),
         subset_size=len(calibration),
-        ignored_scope=nncf.IgnoredScope(names=names, validate=False),
+        ignored_scope=nncf.Scope(names=names, validate=False),
     )
