@@ -27,8 +27,8 @@ STOCK = {
     "small-data": {"optimizer": "AdamW", "lr0": 0.002, "momentum": 0.9, "nbs": 16, "warmup_bias_lr": 0, "mosaic": 0.5},
     "defaults": {"optimizer": "auto"},
 }
-IMAGENET, SCRATCH = (1 / 10, 1 / 4, 1), (1 / 3, 1)
-"""The shares of stock's time that are tried in turn, until the goal is met."""
+IMAGENET, SCRATCH = (1 / 12, 1 / 4, 1), (1 / 4, 1)
+"""The shares of stock's time that are tried in turn, until the goal is met. A study can overrun its share a little."""
 MARGINS = {"bccd": 1.0, "aquarium": 1.5, "visdrone": 1.5}
 """The multiple of stock's AP that the pretrained model is to reach within stock's time."""
 

@@ -28,9 +28,7 @@ train:
 seeds: [0, 1, 2]
 
 teachers:
-  teacher:  # it sees more pixels than its students
-    model: detlab-n
-    train: {epochs: 64, image_size: 960, schedule: trapezoid, freeze: 3, backbone_lr: 0.04}
+  teacher: {model: drone-n, train: {epochs: 64}}
   # It teaches nobody. A teacher is trained at one seed only, and on a CPU this model costs seven times YOLO11n.
   yolo-dos: {model: yolo-dos}
 
@@ -41,7 +39,7 @@ runs:
     model: detlab-n
     train: {epochs: 40, image_size: 960, schedule: trapezoid, freeze: 3, backbone_lr: 0.04}
   yolo11s: {model: yolo11s}
-  yolo11n-long: {model: yolo11n, train: {epochs: 104}}  # about the time of `teacher` and `distilled` together
+  yolo11n-long: {model: yolo11n, train: {epochs: 136}}  # about the time of `teacher` and `distilled` together
   yolo11n-p2: {model: yolo11n-p2}
   yolo-ds-n: {model: yolo-ds-n}
   shape-nwd: {model: yolo11n, loss: shape-nwd}
