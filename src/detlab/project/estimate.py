@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -29,7 +28,7 @@ from detlab.train.trainer import Trainer
 
 START_SECONDS = 6.0
 """To import PyTorch, build the model and store it."""
-_TIMED_SECONDS, _WARM_CALLS, _MOST_CALLS = 1.5, 3, 20
+_TIMED_SECONDS, _MOST_CALLS = 1.5, 20
 _MOST_PIXELS_ON_A_CPU = 8 * 320**2
 """A CPU's time grows in proportion beyond this, so a larger batch is timed on a part of it."""
 _INFERENCE_SHARE = 0.3
@@ -65,15 +64,14 @@ class Speed:
 
 
 def _seconds(work: Callable[[], object], device: torch.device) -> float:
-    """The mean of a few calls, after those that warm the kernels up and, on a card, record them."""
+    """The mean of a few calls, after one that warms the kernels up."""
 
     def now() -> float:
         if device.type == "cuda":
             torch.cuda.synchronize(device)
         return time.perf_counter()
 
-    for _ in range(_WARM_CALLS if device.type == "cuda" else 1):
-        work()
+    work()
     started, calls = now(), 0
     while calls == 0 or (now() - started < _TIMED_SECONDS and calls < _MOST_CALLS):
         work()
@@ -87,13 +85,11 @@ def measure_speed(run: Run, teacher: Run | None, dataset: Dataset, images: Path,
     if devices.torch_device() == "cpu":
         batch = min(batch, max(2, _MOST_PIXELS_ON_A_CPU // run.train.window**2))
     # The weights never move by themselves, so a pass and an update are timed apart.
-    changes: dict[str, Any] = {"batch": batch, "micro_batch": None, "nominal_batch": 10**9, "warmup_epochs": 0}
-    # Too few epochs to be compiled unasked.
-    changes |= {"epochs": min(run.train.epochs + 1, 100), "compile": False if run.train.compile is False else None}
-    recipe = run.train.model_copy(update=changes)
+    changes = {"batch": batch, "micro_batch": None, "nominal_batch": 10**9, "warmup_epochs": 0, "compile": False}
+    recipe = run.train.model_copy(update=changes | {"epochs": run.train.epochs + 1})
     # One batch of images, over and over: a training reads them from the cache too, after its first epoch.
     train = dataset.splits["train"]
-    few = train.select([place % batch * len(train) // batch for place in range(batch * (_WARM_CALLS + _MOST_CALLS))])
+    few = train.select([place % batch * len(train) // batch for place in range(batch * (_MOST_CALLS + 1))])
     trainer = Trainer(
         Job("estimate", 0, run.model_copy(update={"train": recipe})),
         build(run.architecture, len(dataset.classes), root),

@@ -53,11 +53,6 @@ class Result(NamedTuple):
 def all_checks() -> list[Check]:
     checks = [Check("card", "training:card"), Check("loader", "training:loader")]
     checks += [Check("/".join(("train", *case)), "training:train", case) for case in product(MODELS, PRECISIONS, MODES)]
-    recorded = [
-        *((model, "fp32", "plain") for model in (*MODELS[:5], "detlab-n")),
-        *product(MODELS[:1], PRECISIONS, MODES[1:]),
-    ]
-    checks += [Check("/".join(("graphs", *case)), "training:graphs", case) for case in recorded]
     moves = [*((each, each) for each in PRECISIONS), ("cpu", "fp16"), ("fp16", "cpu")]
     checks += [Check(f"resume/{first}-to-{second}", "training:resume", (first, second)) for first, second in moves]
     checks += [Check("two-processes", "two_processes:check"), Check("learn", "exports:learn")]

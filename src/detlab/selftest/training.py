@@ -147,30 +147,6 @@ def resume(scratch: Path, first: str, second: str) -> str:
     return _compare(loss, expected, 0 if exact else TOLERANCES["fp16"], "without a stop")
 
 
-def graphs(scratch: Path, model: str, precision: str, mode: str) -> str:
-    """Replayed steps have the losses of plain ones, and move the weights as far."""
-    if devices.torch_device() == "cpu":
-        raise Skipped("CUDA graphs need a card")
-    _require(precision)
-
-    def trained(compile: bool | None) -> tuple[Trainer, float, float]:
-        with _set_up(precision):
-            trainer = make_trainer(scratch, model, mode, precision=precision, compile=compile)
-        steps, weights = _steps(trainer), trainer.optimizer.parameters
-        list(islice(steps, 2))
-        start = [value.detach().clone() for value in weights]
-        losses = list(islice(steps, None if precision == "fp16" else 4))
-        moved = torch.nn.utils.get_total_norm([now - then for now, then in zip(weights, start, strict=True)])
-        return trainer, sum(losses) / len(losses), float(moved)
-
-    (_, expected, far), (trainer, loss, moved) = trained(False), trained(None)
-    if not getattr(trainer.objective.from_pixels, "is_recorded", False):
-        raise Failed("the model waits for the card, so its steps were not recorded")
-    if not far / 2 < moved < far * 2:
-        raise Failed(f"the weights moved by {moved:.3g}, against {far:.3g} in plain steps")
-    return _compare(loss, expected, TOLERANCES["fp16"], "in plain steps")
-
-
 def compiled(scratch: Path, mode: str) -> str:
     """Five steps, since a CUDA graph is recorded in the second and replayed from the third."""
     if problem := compile_problem():

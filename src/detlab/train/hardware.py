@@ -33,8 +33,6 @@ class Hardware:
     """Processes that load images; with none, the training process does."""
     rank: int = 0
     processes: int = 1
-    graphs: bool = False
-    """Whether work of a fixed shape may be recorded as CUDA graphs."""
 
     @property
     def dtype(self) -> torch.dtype:
@@ -70,9 +68,7 @@ def prepare(settings: TrainSettings, image_count: int, detector: Detector) -> Ha
         distributed.init_process_group("gloo" if on_cpu else "nccl", timeout=LONGEST_WAIT)
     rank, processes = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
     precision, compiled = _precision(settings, device, detector), compiles(settings, image_count, device)
-    # DDP's hooks and some deterministic kernels cannot be recorded, and compiling records graphs of its own.
-    graphs = not (on_cpu or compiled or processes > 1 or settings.deterministic or settings.compile is False)
-    return Hardware(device, precision, compiled, _workers(on_cpu), rank, processes, graphs)
+    return Hardware(device, precision, compiled, _workers(on_cpu), rank, processes)
 
 
 def has_bf16(device: torch.device) -> bool:

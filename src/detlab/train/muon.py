@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from detlab.train.graphs import record
 from detlab.train.hardware import has_bf16
 
 A, B, C = 3.4445, -4.7750, 2.0315
@@ -75,7 +74,7 @@ def _as_matrix(kernel: Tensor) -> Tensor:
 class _Stack(NamedTuple):
     """One group's matrices of one shape, which are multiplied as a batch."""
 
-    group: int
+    group: dict[str, Any]
     matrices: list[Tensor]
     momentum: Tensor
 
@@ -86,7 +85,6 @@ class Muon:
     Args:
         adamw: A fused AdamW, for every other parameter.
         groups: Each has `params` (channels-last kernels with gradients), `lr`, `momentum` and `weight_decay`.
-        graphed: Whether to replay Muon's part as a CUDA graph.
 
     Example:
         >>> group = {"params": hidden_kernels(model), "lr": 0.01, "momentum": 0.9, "weight_decay": 0.0}
@@ -96,22 +94,17 @@ class Muon:
     # As with PyTorch's fused optimizers, GradScaler then sets `found_inf` on the device, and does not wait to read it.
     _step_supports_amp_scaling = True
 
-    def __init__(self, adamw: torch.optim.Optimizer, groups: list[dict[str, Any]], graphed: bool = False) -> None:
-        self._adamw, self._graphed = adamw, graphed
-        self._graph: torch.cuda.CUDAGraph | None = None
-        self._skipped: Tensor | None = None
-        self._groups: list[dict[str, Any]] = [
-            group | {"params": [*map(_as_matrix, group["params"])]} for group in groups
-        ]
+    def __init__(self, adamw: torch.optim.Optimizer, groups: list[dict[str, Any]]) -> None:
+        self._adamw = adamw
+        self._groups = [group | {"params": [*map(_as_matrix, group["params"])]} for group in groups]
         self._stacks = []
-        for index, group in enumerate(self._groups):
+        for group in self._groups:
             alike = defaultdict(list)
             for matrix in group["params"]:
                 alike[matrix.shape].append(matrix)
-            self._stacks += [_Stack(index, each, torch.zeros_like(torch.stack(each))) for each in alike.values()]
+            self._stacks += [_Stack(group, each, torch.zeros_like(torch.stack(each))) for each in alike.values()]
         momenta = {one: own for stack in self._stacks for one, own in zip(stack.matrices, stack.momentum, strict=True)}
         self._momenta = [momenta[matrix] for group in self._groups for matrix in group["params"]]
-        self._rates = self._momenta[0].new_zeros(len(groups), 2)
         self._dtype = torch.bfloat16 if has_bf16(self._momenta[0].device) else torch.float32
 
     @property
@@ -122,32 +115,19 @@ class Muon:
         """The gradients must be unscaled already."""
         found_inf = self._adamw.found_inf = getattr(self, "found_inf", None)  # type: ignore[attr-defined]
         self._adamw.step()
-        if found_inf is not None:
-            self._skipped = (found_inf > 0) if self._skipped is None else self._skipped.copy_(found_inf > 0)
-        for group, (rate, momentum) in zip(self._groups, self._rates, strict=True):
-            rate.fill_(group["lr"])
-            momentum.fill_(group["momentum"])
-        if self._graph:
-            self._graph.replay()
-        else:
-            self._move()
-            self._graph = record(self._move)[0] if self._graphed else None
-
-    def _move(self) -> None:
-        """Whatever changes between steps is read from tensors, so that this can be recorded."""
-        skipped = self._skipped
+        skipped = None if found_inf is None else found_inf > 0
         for group, matrices, momentum in self._stacks:
-            rate, kept = self._rates[group]
             gradients = torch.stack([matrix.grad for matrix in matrices])  # type: ignore[misc]
             if skipped is not None:
                 gradients = torch.where(skipped, momentum, gradients)
-            momentum.lerp_(gradients, 1 - kept)
-            steps = orthogonalize(gradients.lerp_(momentum, kept), self._dtype).float()
-            steps.mul_(-ADAMW_STEP * max(steps.shape[1:]) ** 0.5 * rate)
-            steps.addcmul_(torch.stack(matrices), rate, value=-self._groups[group]["weight_decay"])
+            momentum.lerp_(gradients, 1 - group["momentum"])
+            steps = orthogonalize(gradients.lerp_(momentum, group["momentum"]), self._dtype).float()
+            steps.mul_(ADAMW_STEP * max(steps.shape[1:]) ** 0.5).add_(
+                torch.stack(matrices), alpha=group["weight_decay"]
+            )
             if skipped is not None:
                 steps.masked_fill_(skipped, 0)
-            torch._foreach_add_(matrices, steps.unbind())
+            torch._foreach_add_(matrices, steps.unbind(), alpha=-group["lr"])
 
     def state_dict(self) -> dict[str, Any]:
         state = {index: {"momentum_buffer": momentum} for index, momentum in enumerate(self._momenta)}

@@ -16,7 +16,6 @@ from detlab.train import parts
 from detlab.train.augment.colour import recolour
 from detlab.train.depthwise import FastDepthwise
 from detlab.train.distill.distiller import Distiller
-from detlab.train.graphs import GraphedNetwork
 from detlab.train.hardware import Hardware
 from detlab.train.loader import Batch
 from detlab.train.losses.assigner import Grid
@@ -52,12 +51,10 @@ class Objective(nn.Module):
         self._kernels = FastDepthwise(hardware.dtype) if on_onednn else nullcontext()
         self._network = _on_device(self._run_network, hardware)
         self._recolour = torch.compile(recolour, dynamic=False) if hardware.compiled else recolour
-        # A plugin's Python may do something else at each step, which a graph would not repeat.
-        self.from_pixels = GraphedNetwork(self._run_dense) if hardware.graphs and not run.plugin else self._run_dense
 
     def images(self, batch: Batch) -> Tensor:
         """(B, 3, H, W), channels last, as the detector sees them."""
-        return self._shrunk(self._teachers_images(batch.pixels, batch.colour_changes))
+        return self._shrunk(self._teachers_images(batch))
 
     def _shrunk(self, images: Tensor) -> Tensor:
         return (
@@ -66,11 +63,11 @@ class Objective(nn.Module):
             else F.interpolate(images, self.window, mode="bilinear", antialias=True)
         )
 
-    def _teachers_images(self, pixels: Tensor, colour_changes: Tensor) -> Tensor:
+    def _teachers_images(self, batch: Batch) -> Tensor:
         # Uncompiled on a CPU, a few rows of pixels at a time stay in its cache through all the colour arithmetic.
         whole = self.hardware.compiled or self.hardware.device.type != "cpu"
-        size = len(pixels) if whole else max(1, 2**18 // pixels[0, ..., 0].numel())
-        chunks = zip(pixels.split(size), colour_changes.split(size), strict=True)
+        size = len(batch.pixels) if whole else max(1, 2**18 // batch.pixels[0, ..., 0].numel())
+        chunks = zip(batch.pixels.split(size), batch.colour_changes.split(size), strict=True)
         return torch.cat([self._recolour(*chunk) for chunk in chunks]).permute(0, 3, 1, 2)
 
     def _run_network(self, images: Tensor) -> tuple[list[Logits], dict[str, Tensor]]:
@@ -82,20 +79,16 @@ class Objective(nn.Module):
         branches = [run_branch(*pair) for pair in zip(self.detector.branches, inputs, strict=False)]
         return branches, {"distill": self.distiller(images, maps, branches)} if self.distiller else {}
 
-    def _run_dense(self, pixels: Tensor, colour_changes: Tensor) -> tuple[list[Logits], dict[str, Tensor]]:
-        images = self._teachers_images(pixels, colour_changes)
-        with self.hardware.autocast(), self._kernels:
-            return self._network(images)
-
     def forward(self, batch: Batch, progress: float = 0.0) -> dict[str, Tensor]:
         """Each term as a mean over the batch. `progress` runs from 0 in the first epoch to 1 in the last."""
+        images = self._teachers_images(batch)
         if isinstance(self.detector, SelfTrainingDetector):
-            images = self._teachers_images(batch.pixels, batch.colour_changes)
             with self.hardware.autocast():
                 truth = (list(column.split(batch.counts)) for column in (batch.boxes, batch.classes))
                 terms, maps = self.detector.losses(self._shrunk(images), *truth)
                 return terms | ({"distill": self.distiller(images, maps)} if self.distiller else {})
-        branches, distilled = self.from_pixels(batch.pixels, batch.colour_changes)
+        with self.hardware.autocast(), self._kernels:
+            branches, distilled = self._network(images)
         terms = self.loss(branches[0], batch)
         if len(branches) > 1:
             share = FIRST_ONE_TO_MANY_SHARE + progress * (LAST_ONE_TO_MANY_SHARE - FIRST_ONE_TO_MANY_SHARE)

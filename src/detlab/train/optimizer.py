@@ -38,7 +38,7 @@ class Optimizer:
     def __init__(
         self, trained: nn.Module, detector: Detector, settings: TrainSettings, steps: int, hardware: Hardware
     ) -> None:
-        self.settings, self.steps, self._graphs = settings, steps, hardware.graphs
+        self.settings, self.steps = settings, steps
         self.warmup = round(min(settings.warmup_epochs, settings.epochs - 1) * steps)
         self.accumulate = max(round(settings.nominal_batch / settings.batch), 1)
         self.ema = Ema(detector)
@@ -84,7 +84,7 @@ class Optimizer:
             return sgd
         adamw = torch.optim.AdamW(plain, settings.lr, (settings.momentum, 0.999), fused=True)
         rates = {"lr": settings.lr, "momentum": settings.momentum}
-        return muon.Muon(adamw, [each | rates for each in groups(kernels, decay)], self._graphs) if kernels else adamw
+        return muon.Muon(adamw, [group | rates for group in groups(kernels, decay)]) if kernels else adamw
 
     def rate(self, step: int) -> float:
         done = step // self.steps / self.settings.epochs

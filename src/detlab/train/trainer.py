@@ -146,7 +146,7 @@ class Trainer:
                 give_up_compiling(self.settings, first_line(error))
                 torch.compiler.set_stance("force_eager")
                 terms = self._run_pass(batch, epoch, share)
-            means = {name: means.get(name, 0) + term / loader.parts for name, term in terms.items()}
+            means = {name: means.get(name, 0) + term.detach() / loader.parts for name, term in terms.items()}
         if step == self.settings.epochs * loader.steps - 1:
             self.gradient_norms = self._gradient_norms(step)
         if due:
@@ -166,7 +166,7 @@ class Trainer:
             if isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error):
                 raise self._out_of_memory() from None
             raise
-        return {name: term.detach() for name, term in terms.items()}
+        return terms
 
     def _precise_bn(self, epoch: int) -> None:
         """On the last epoch's own batches, and on no more than a tenth of all that were trained on."""
