@@ -1,6 +1,6 @@
 """Times one whole epoch, with loading, beside stock Ultralytics: same images, recipe, device and threads.
 
-Every timing has a process of its own, and follows three untimed steps, in which any compiling is done.
+Every timing has a process of its own, and follows two untimed steps, in which any compiling is done.
 """
 
 import time
@@ -15,7 +15,7 @@ from detlab.study.schema import Job, Run, Student
 from detlab.study.train import TrainSettings
 from detlab.study.workers import fresh_processes
 
-WARM_STEPS = 3
+WARM_STEPS = 2
 
 
 class Case(NamedTuple):
